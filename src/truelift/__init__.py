@@ -1,0 +1,73 @@
+"""Who should get an incentive, and what it really earns."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command starts quickly and torch stays optional.
+_HOMES = {
+    "data.campaign": "Campaign",
+    "data.values": "Reading",
+    "datasets.public": "fetch",
+    "datasets.shop": "shop",
+    "economics": "Cash Coupon",
+    "evaluation.comparison": "compare",
+    "evaluation.diagnostics": "diagnose",
+    "evaluation.explanation": "rules",
+    "evaluation.population": "strata",
+    "evaluation.power": "power",
+    "evaluation.profit": "evaluate",
+    "feedback": "InputError",
+    "job": "run",
+    "models.auto": "Auto",
+    "models.fitting": "fit",
+    "models.model": "load",
+    "policy.allocation": "allocate",
+    "policy.audience": "score",
+    "policy.budget": "Budget",
+    "policy.live": "load_policy",
+    "policy.planning": "plan",
+    "reporting": "charts",
+    "reporting.page": "report",
+}
+_MODULES = {name: f"truelift.{home}" for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+if TYPE_CHECKING:
+    from truelift.data.campaign import Campaign as Campaign
+    from truelift.data.values import Reading as Reading
+    from truelift.datasets.public import fetch as fetch
+    from truelift.datasets.shop import shop as shop
+    from truelift.economics import Cash as Cash
+    from truelift.economics import Coupon as Coupon
+    from truelift.evaluation.comparison import compare as compare
+    from truelift.evaluation.diagnostics import diagnose as diagnose
+    from truelift.evaluation.explanation import rules as rules
+    from truelift.evaluation.population import strata as strata
+    from truelift.evaluation.power import power as power
+    from truelift.evaluation.profit import evaluate as evaluate
+    from truelift.feedback import InputError as InputError
+    from truelift.job import run as run
+    from truelift.models.auto import Auto as Auto
+    from truelift.models.fitting import fit as fit
+    from truelift.models.model import load as load
+    from truelift.policy.allocation import allocate as allocate
+    from truelift.policy.audience import score as score
+    from truelift.policy.budget import Budget as Budget
+    from truelift.policy.live import load_policy as load_policy
+    from truelift.policy.planning import plan as plan
+    from truelift.reporting import charts as charts
+    from truelift.reporting.page import report as report
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"truelift has no attribute {name!r}")
+        home = import_module(_MODULES[name])
+        return getattr(home, name, None) or import_module(f"{home.__name__}.{name}")
+
+    def __dir__() -> list[str]:
+        return __all__

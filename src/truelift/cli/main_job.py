@@ -1,0 +1,199 @@
+"""The main job, and each of its steps."""
+
+from pathlib import Path
+from typing import Annotated
+
+import truelift as tl
+from truelift.cli import flags as f
+from truelift.cli.app import command, show, wrote
+from truelift.files import refuse_overwrite, together
+
+_ROLES = "log.csv --treatment sent --engagement redeemed --outcome bought --id customer"
+_TERMS = "--margin 20 --cost 5 --budget 30%"
+
+
+@command("demo --out truelift-demo")
+def demo(
+    out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("truelift-demo"),
+) -> None:
+    """Run the main job on a simulated shop, beside the known truth."""
+    from truelift.cli.demo import run_demo
+
+    run_demo(out)
+
+
+@command(f"run {_ROLES} {_TERMS} --audience customers.csv --out results")
+def run(
+    log: f.Log,
+    roles: f.RoleFlags,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    out: Annotated[Path, f.flag("DIR", "Gets the model, report, summary and send list.")],
+    method: f.MethodFlags,
+    experiment: f.ExperimentFlags,
+    files: f.FileFlags,
+    audience: Annotated[
+        Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")
+    ] = None,
+    seed: f.Seed = 0,
+) -> None:
+    """The main job: a send list, its proven profit and a report."""
+    from truelift.job import OUTPUTS
+
+    terms, limits, chosen, shares = (
+        money.terms(),
+        budget.limits(),
+        method.chosen(),
+        experiment.shares(),
+    )
+    refuse_overwrite([out, *(out / name for name in OUTPUTS)], [log, audience or log])
+    result = tl.run(
+        roles.campaign(log, files),
+        terms,
+        limits,
+        audience=audience,
+        method=chosen,
+        seed=seed,
+        **shares,
+    )
+    result.save(out)
+    show(result)
+    wrote(*(out / name for name in OUTPUTS))
+
+
+@command(f"fit {_ROLES} --out model.truelift")
+def fit(
+    log: f.Log,
+    roles: f.RoleFlags,
+    out: Annotated[Path, f.flag("MODEL", "The model file to write.")],
+    method: f.MethodFlags,
+    files: f.FileFlags,
+    seed: f.Seed = 0,
+) -> None:
+    """Learn how people respond, and save the model."""
+    chosen, campaign = method.chosen(), roles.campaign(log, files)
+    refuse_overwrite([out], campaign.table.paths)
+    model = tl.fit(campaign, chosen, seed=seed)
+    model.save(out)
+    show(model)
+    wrote(out)
+
+
+@command("score model.truelift customers.csv --out scores.csv")
+def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, files: f.FileFlags) -> None:
+    """Each row's strata, uplift and rates."""
+    _check_table(out, model, audience)
+    tl.score(tl.load(model), audience, out=out, reading=files.reading())
+    wrote(out)
+
+
+@command(f"plan model.truelift customers.csv {_TERMS} --out plan.csv")
+def plan(
+    model: f.ModelFile,
+    audience: f.Audience,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    out: f.OutTable,
+    experiment: f.ExperimentFlags,
+    files: f.FileFlags,
+    freeze: Annotated[
+        Path | None, f.flag("FILE", "Also write the cut-offs as a policy file.")
+    ] = None,
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """Choose who gets which offer, within a budget."""
+    _check_table(out, model, audience)
+    terms, limits = money.terms(), budget.limits()
+    chosen = tl.plan(
+        tl.load(model),
+        audience,
+        terms,
+        limits,
+        seed=seed,
+        reading=files.reading(),
+        **experiment.shares(),
+    )
+    with together():
+        if freeze:
+            refuse_overwrite([freeze], [model, *chosen.source.paths])
+            chosen.freeze().save(freeze)
+        chosen.save(out)
+    show(chosen, as_json)
+    wrote(*filter(None, [out, freeze]))
+
+
+@command("decide offer.policy arrivals.csv --out decisions.csv")
+def decide(
+    policy: Annotated[Path, f.Argument(metavar="POLICY", help="A file written by plan --freeze.")],
+    audience: f.Audience,
+    out: f.OutTable,
+    files: f.FileFlags,
+) -> None:
+    """Decide on each row by itself, with a frozen policy."""
+    _check_table(out, policy, audience)
+    tl.load_policy(policy).apply(audience, out=out, reading=files.reading())
+    wrote(out)
+
+
+@command(f"evaluate model.truelift log.csv {_TERMS}")
+def evaluate(
+    model: f.ModelFile,
+    log: f.Log,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    later: f.LaterLogFlags,
+    files: f.FileFlags,
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """Prove a plan's profit on held-out rows."""
+    fitted = tl.load(model)
+    show(
+        tl.evaluate(
+            fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
+        ),
+        as_json,
+    )
+
+
+@command(f"report model.truelift log.csv {_TERMS} --out report.html")
+def report(
+    model: f.ModelFile,
+    log: f.Log,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    out: Annotated[Path, f.flag("FILE.html", "The page to write.")],
+    later: f.LaterLogFlags,
+    files: f.FileFlags,
+    seed: f.Seed = 0,
+) -> None:
+    """One HTML page for a marketing lead."""
+    refuse_overwrite([out], [model, log])
+    fitted = tl.load(model)
+    page = tl.report(
+        fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
+    )
+    page.save(out)
+    show(page)
+    wrote(out)
+
+
+@command(f"strata {_ROLES} --by region")
+def strata(
+    log: f.Log,
+    roles: f.RoleFlags,
+    files: f.FileFlags,
+    by: Annotated[str | None, f.flag("COL", "Also for each value of this column.")] = None,
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """The five strata and the free-rider share, with intervals."""
+    show(tl.strata(roles.campaign(log, files), by=by, seed=seed), as_json)
+
+
+def _check_table(out: Path, *inputs: Path) -> None:
+    from truelift.data.writing import check_format
+
+    refuse_overwrite([out], inputs)
+    check_format(out)

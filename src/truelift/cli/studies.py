@@ -1,0 +1,131 @@
+"""Commands that explain a plan, test it, and prepare the next one."""
+
+from pathlib import Path
+from typing import Annotated
+
+import truelift as tl
+from truelift.cli import flags as f
+from truelift.cli.app import command, show, wrote
+from truelift.files import refuse_overwrite, write_text
+
+
+@command("rules model.truelift log.csv --margin 20 --cost 5 --budget 30% --sql rules.sql")
+def rules(
+    model: f.ModelFile,
+    log: f.Log,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    later: f.LaterLogFlags,
+    files: f.FileFlags,
+    depth: Annotated[int, f.flag("N", "The most conditions in a rule. Default: 3.")] = 3,
+    sql: Annotated[Path | None, f.flag("FILE", "Write the rules as a query.", "--sql")] = None,
+    table: Annotated[str, f.flag("NAME", "The query's table. Default: audience.")] = "audience",
+    dialect: Annotated[
+        str, f.flag("NAME", "standard (default), mysql, bigquery or spark.")
+    ] = "standard",
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """The plan as a few readable segments, and who is in each stratum."""
+    refuse_overwrite([sql] if sql else [], [model, log])
+    fitted = tl.load(model)
+    found = tl.rules(
+        fitted,
+        later.campaign(fitted, log, files),
+        money.terms(),
+        budget.limits(),
+        depth=depth,
+        seed=seed,
+    )
+    if sql:
+        write_text(sql, found.sql(table, dialect) + "\n")
+        wrote(sql)
+    show(found, as_json)
+
+
+@command("diagnose model.truelift log.csv --margin 20 --cost 5 --budget 30%")
+def diagnose(
+    model: f.ModelFile,
+    log: f.Log,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    later: f.LaterLogFlags,
+    files: f.FileFlags,
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """Test the assumptions, balance, overlap and calibration."""
+    fitted = tl.load(model)
+    show(
+        tl.diagnose(
+            fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
+        ),
+        as_json,
+    )
+
+
+@command(
+    "compare log.csv --treatment sent --outcome bought --margin 20 --cost 5 --budget 30% --score rfm"
+)
+def compare(
+    log: f.Log,
+    roles: f.RoleFlags,
+    money: f.MoneyFlags,
+    budget: f.BudgetFlags,
+    files: f.FileFlags,
+    score: Annotated[
+        f.Texts, f.flag("COL", "A column to rank by, highest first. Repeatable.")
+    ] = None,
+    send: Annotated[f.Texts, f.flag("COL", "A column of decisions. Repeatable.")] = None,
+    model: Annotated[Path | None, f.flag("FILE", "Reuse a fitted model.")] = None,
+    seed: f.Seed = 0,
+    as_json: f.Json = False,
+) -> None:
+    """Judge another tool's scores, or a business rule, on the same log."""
+    campaign, fitted = roles.campaign(log, files), tl.load(model) if model else None
+    terms, limits = money.terms(), budget.limits()
+    show(
+        tl.compare(
+            campaign, terms, limits, scores=score or (), sends=send or (), model=fitted, seed=seed
+        ),
+        as_json,
+    )
+
+
+@command("power --base-rate 5% --uplift 1% --precision 0.25%")
+def power(
+    base_rate: Annotated[str, f.flag("5%", "The share who buy without an offer.")],
+    uplift: Annotated[str, f.flag("1%", "The expected rise in that share.")] = "0",
+    precision: Annotated[
+        str | None, f.flag("0.5%", "Half the width of the interval wanted.")
+    ] = None,
+    rows: Annotated[int | None, f.flag("N", "The rows at hand.")] = None,
+    holdout: Annotated[str | None, f.flag("10%", "Fix the holdout. Default: the best one.")] = None,
+    offers: Annotated[int, f.flag("N", "How many offers are tested.")] = 1,
+    margin: Annotated[
+        float | None, f.flag("NUMBER", "Measure profit a send, in place of uplift.")
+    ] = None,
+    cost: Annotated[float, f.flag("NUMBER", "The offer's face value.")] = 0.0,
+    redemption: Annotated[str | None, f.flag("3%", "The share of those sent who are paid.")] = None,
+    as_json: f.Json = False,
+) -> None:
+    """How many rows, and what holdout, a precision needs."""
+    size = tl.power(
+        f.number(base_rate, "--base-rate"),
+        uplift=f.number(uplift, "--uplift"),
+        precision=f.optional(precision, "--precision"),
+        rows=rows,
+        holdout=f.optional(holdout, "--holdout"),
+        offers=offers,
+        incentive=None if margin is None else tl.Coupon(margin=margin, cost=cost),
+        redemption=f.optional(redemption, "--redemption"),
+    )
+    show(size, as_json)
+
+
+@command("fetch hillstrom")
+def fetch(
+    name: Annotated[str, f.Argument(metavar="NAME", help="hillstrom, criteo, ml-1m or ml-100k.")],
+) -> None:
+    """Download public data, check it, and print its path."""
+    print(tl.fetch(name))

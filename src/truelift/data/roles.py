@@ -1,0 +1,155 @@
+"""What each column of a log is for, and which of its arms is the control."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from truelift.data import values
+from truelift.data.sheets import name_key
+from truelift.economics import PerOffer
+from truelift.feedback import InputError, counted, quoted
+
+MAX_OFFERS = 20
+_CONTROL = re.compile(
+    r"(control|ctrl|hold[-_ ]?out)([-_ ]group)?|none|nothing|baseline|placebo|0|no|false"
+    r"|un(treated|exposed|sent)|not?[-_ ].+"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """The arguments of `Campaign` that describe its columns."""
+
+    treatment: str
+    outcome: str
+    engagement: str | None = None
+    revenue: str | None = None
+    control: str | None = None
+    offers: Sequence[str] = ()
+    id: str | None = None
+    user: str | None = None
+    item: str | None = None
+    features: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    user_features: Sequence[str] = ()
+    item_features: Sequence[str] = ()
+    propensity: PerOffer | None = None
+    blank_as_zero: bool = False
+
+    def __post_init__(self) -> None:
+        taken: dict[str, str] = {}
+        uses = [*self._singles().items(), *(("a feature", name) for name in self.named_features)]
+        for role, name in uses:
+            if (first := taken.setdefault(name_key(name), role)) != role:
+                raise InputError(f"Column {name!r} is given as {first} and as {role}. Choose one.")
+        if self.features is not None and self.ignore:
+            raise InputError("Give --features or --ignore, not both.")
+
+    def _singles(self) -> dict[str, str]:
+        roles = "treatment", "outcome", "engagement", "revenue", "id", "user", "item"
+        return {f"--{role}": name for role in roles if (name := getattr(self, role))}
+
+    @property
+    def named_features(self) -> list[str]:
+        return [*(self.features or ()), *self.user_features, *self.item_features]
+
+    @property
+    def identifiers(self) -> list[str]:
+        return [name for name in (self.id, self.user, self.item) if name]
+
+    @property
+    def person(self) -> str | None:
+        """The column whose rows are capped by `--per-user`, and whose errors are clustered."""
+        return self.user or self.id
+
+    @property
+    def observations(self) -> list[str]:
+        names = self.treatment, self.outcome, self.engagement, self.revenue
+        return [name for name in names if name]
+
+    @property
+    def propensity_columns(self) -> list[str]:
+        given = self.propensity
+        chances = given.values() if isinstance(given, Mapping) else [given]
+        return [chance for chance in chances if isinstance(chance, str)]
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column that has a role other than feature."""
+        return [*self.observations, *self.identifiers, *self.propensity_columns]
+
+
+@dataclass(frozen=True)
+class Arms:
+    """The labels of the control and of the offers. An offer's number is its place, from 1."""
+
+    control: str
+    offers: list[str]
+
+    def numbers(self, column: pl.Series) -> pl.Series:
+        """Each row's arm; null for a label that is none of them."""
+        known = arm_keys(pl.Series([self.control, *self.offers]))
+        return arm_keys(column).replace_strict(known, range(len(known)), default=None).cast(pl.Int8)
+
+
+def arm_keys(column: pl.Series) -> pl.Series:
+    """What an arm is matched by: `TRUE`, `Yes` and `1.0` are all `1`."""
+    answers = {word: str(int(truth)) for word, truth in values.TRUTH.items() if len(word) > 1}
+    letters = values.labels(column).fill_null("")
+    return letters.replace(answers | {"y": "1", "n": "0"})
+
+
+def find_arms(cells: pl.DataFrame, roles: Roles) -> Arms:
+    """Tell the control from the offers. `cells` counts `rows` by `label`, `engaged` and `bought`."""
+    arms = (
+        cells.sort("rows", "label", descending=[True, False])
+        .with_columns(key=pl.col("label").map_batches(arm_keys, pl.String))
+        .group_by("key")
+        .agg(
+            pl.col("label").first().fill_null(""),
+            pl.col("rows").sum(),
+            ((pl.col("bought", "engaged") * pl.col("rows")).sum()),
+        )
+        # By their counts and not their names, so that renaming an arm changes no result.
+        .sort("rows", "bought", "engaged", "key", descending=True)
+    )
+    labels = dict(zip(arms["key"], arms["label"], strict=True))
+    shown, column = quoted(sorted(labels.values()), 10), roles.treatment
+    if "" in labels and roles.control != "":
+        raise InputError(
+            f"Column {column!r} is blank on {counted(arms.filter(key='')['rows'].item())}. "
+            "Fill in their arm or, if a blank means that nothing was sent, add --control ''."
+        )
+    if len(labels) < 2:
+        raise InputError(
+            f"Column {column!r} holds only {shown}. The log needs rows that were sent the offer "
+            "and rows that were not."
+        )
+    named = [*roles.offers, *([] if roles.control is None else [roles.control])]
+    keys = arm_keys(pl.Series(named, dtype=pl.String)).to_list()
+    if lacking := [name for name, key in zip(named, keys, strict=True) if key not in labels]:
+        raise InputError(f"Column {column!r} has no arm {quoted(lacking)}. Its arms are {shown}.")
+    controls = [key for key in labels if _CONTROL.fullmatch(key)]
+    if roles.control is None and len(controls) != 1:
+        raise InputError(
+            f"Column {column!r} holds {shown}, and it is unclear which got no offer. "
+            "Name that one with --control."
+        )
+    control = controls[0] if roles.control is None else keys.pop()
+    offers = [label for key, label in labels.items() if key != control and key in (keys or labels)]
+    if not offers:
+        raise InputError("--offer names only the control. Name an arm that was sent an offer.")
+    if len(offers) > MAX_OFFERS:
+        too_many_arms(column)
+    return Arms(labels[control], offers)
+
+
+def too_many_arms(column: str) -> None:
+    raise InputError(
+        f"Column {column!r} has more than {MAX_OFFERS} offers, which is the limit. "
+        "Check that it is the treatment, merge similar offers, or choose some with --offer."
+    )

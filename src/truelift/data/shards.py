@@ -1,0 +1,177 @@
+"""A table in pieces. Work written over `Shards` runs alike in memory, from disk and on a cluster."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from truelift.cells import Array
+from truelift.feedback import InputError, progress
+
+T = TypeVar("T")
+Transform: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
+
+ROW = "__row__"
+BATCH_ROWS = 250_000
+BATCH_CELLS = 6_000_000
+MEMORY_BYTES = 256 * 2**20  # Of one kept table. The rest goes to a temporary file.
+GROUP_BYTES = 64 * 2**20
+
+
+class Shards(ABC):
+    """Frames with the same columns. There is always at least one, though it may have no rows."""
+
+    @abstractmethod
+    def map(self, transform: Transform) -> Shards:
+        """Each frame transformed, anew on every pass."""
+
+    @abstractmethod
+    def keep(self, label: str | None = None) -> Shards:
+        """The same frames, computed once. `label` names the work in a progress bar."""
+
+    @abstractmethod
+    def gather(self, summarise: Callable[[pl.DataFrame], T], merge: Callable[[T, T], T]) -> T:
+        """One small result, merged from those of the frames."""
+
+    @abstractmethod
+    def regroup(self, column: str) -> Shards:
+        """The same rows, with those that share a value of a whole-number column in one frame."""
+
+    @abstractmethod
+    def in_order(self) -> Shards:
+        """The rows back in the order of the input, where the input has one."""
+
+    @abstractmethod
+    def deliver(self, kind: Any) -> Any:
+        """The rows as the caller's kind of table."""
+
+    def total(self, summarise: Callable[[pl.DataFrame], Any]) -> Any:
+        return self.gather(summarise, lambda a, b: a + b)
+
+    def collect(self) -> pl.DataFrame:
+        """All the rows in one frame. Only for rows that are known to be few."""
+        return pl.concat(self.total(lambda frame: [frame]))
+
+    def filter(self, condition: pl.Expr) -> Shards:
+        return self.map(lambda frame: frame.filter(condition))
+
+
+class LocalShards(Shards):
+    """Shards on this machine, with at most `MEMORY_BYTES` of each kept table in memory."""
+
+    def __init__(self, frames: Callable[[], Iterable[pl.DataFrame]]) -> None:
+        self._frames = frames
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> LocalShards:
+        return cls(lambda: slices(frame))
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return iter(self._frames())
+
+    def map(self, transform: Transform) -> LocalShards:
+        return LocalShards(lambda: map(transform, self))
+
+    def keep(self, label: str | None = None) -> LocalShards:
+        store, pieces = _Store(), []
+        with progress(label or "Working") as step:
+            for frame in self:
+                pieces.append(store.put(frame))
+                step(len(frame))
+        return LocalShards(lambda: (piece() for piece in pieces))
+
+    def gather(self, summarise: Callable[[pl.DataFrame], T], merge: Callable[[T, T], T]) -> T:
+        results = map(summarise, self)
+        merged = next(results)
+        for result in results:
+            merged = merge(merged, result)
+        return merged
+
+    def regroup(self, column: str) -> LocalShards:
+        kept = self.keep()
+        groups = int(kept.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1)
+        return kept._buckets(pl.col(column) % groups)
+
+    def in_order(self) -> LocalShards:
+        return self._buckets(pl.col(ROW) // BATCH_ROWS).map(lambda frame: frame.sort(ROW))
+
+    def deliver(self, kind: Any) -> Any:
+        return kind(self.collect())
+
+    def _buckets(self, bucket: pl.Expr) -> LocalShards:
+        store, empty = _Store(), pl.DataFrame()
+        buckets: dict[Any, list[Callable[[], pl.DataFrame]]] = {}
+        for frame in self:
+            empty = frame.clear()
+            for key, part in frame.group_by(bucket.alias("__bucket__"), maintain_order=True):
+                buckets.setdefault(key, []).append(store.put(part))
+        groups = [buckets[key] for key in sorted(buckets)] or [[lambda: empty]]
+        return LocalShards(lambda: (pl.concat(p() for p in group).rechunk() for group in groups))
+
+
+class _Store:
+    """Frames in memory up to a limit, then in a file that has no name and so outlives nothing."""
+
+    def __init__(self) -> None:
+        self._held = 0.0
+        self._file: Any = None
+
+    def put(self, frame: pl.DataFrame) -> Callable[[], pl.DataFrame]:
+        self._held += frame.estimated_size()
+        if self._held <= MEMORY_BYTES:
+            return lambda: frame
+        try:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
+                weakref.finalize(self, self._file.raw.close)
+            start = self._file.seek(0, io.SEEK_END)
+            size = self._file.write(to_bytes(frame))
+            self._file.flush()
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep working rows in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, or set TMPDIR to a larger disk."
+            ) from error
+        return lambda: self._read(start, size)
+
+    def _read(self, start: int, size: int) -> pl.DataFrame:
+        self._file.seek(start)
+        return pl.read_ipc(self._file.read(size))
+
+
+def to_bytes(frame: pl.DataFrame) -> bytes:
+    return frame.write_ipc(None).getvalue()
+
+
+def batch_rows(columns: int) -> int:
+    return max(1, min(BATCH_ROWS, BATCH_CELLS // max(columns, 1)))
+
+
+def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    size = batch_rows(frame.width)
+    return (frame.slice(start, size) for start in range(0, max(len(frame), 1), size))
+
+
+def pack(**arrays: Array) -> list[pl.Series]:
+    """Arrays as columns. A matrix is one column, left out where it has no width."""
+    return [
+        pl.Series(name, array.ravel()).reshape((len(array), array.shape[1]))
+        if array.ndim > 1
+        else pl.Series(name, array)
+        for name, array in arrays.items()
+        if 0 not in array.shape[1:]
+    ]
+
+
+def unpack(frame: pl.DataFrame, name: str) -> Array:
+    """The array that `pack` stored."""
+    if name not in frame.columns:
+        return np.zeros((len(frame), 0), np.uint8)
+    return frame.get_column(name).to_numpy()

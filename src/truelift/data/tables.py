@@ -1,0 +1,287 @@
+"""Any source of rows, opened as a table whose columns are found by name."""
+
+from __future__ import annotations
+
+import difflib
+import glob
+import os
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from truelift.data import dates, values
+from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, slices
+from truelift.data.sheets import TextFile, name_key, read_sheet
+from truelift.data.values import Reading
+from truelift.feedback import InputError, quoted
+
+Source: TypeAlias = Any
+"""A path, a glob or a folder; or a pandas, polars or Arrow table."""
+
+MAX_COLUMNS = 5_000
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".psv", ".dat", ".data", ".rating")
+EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+_SAMPLE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """A source that has been opened but not read. `select` takes the columns' exact names."""
+
+    name: str
+    columns: list[str]
+    select: Callable[[list[str]], Shards]
+    head: Callable[[], pl.DataFrame]
+    given: Reading
+    paths: list[Path] = field(default_factory=list)
+    kind: Any = lambda frame: frame
+    usual_decimal: str | None = "."
+
+    def __post_init__(self) -> None:
+        if len(self.columns) > MAX_COLUMNS:
+            raise InputError(
+                f"{self.name} has {len(self.columns):,} columns, and the limit is {MAX_COLUMNS:,}. "
+                "Export fewer."
+            )
+
+    def has(self, name: str) -> bool:
+        return name_key(name) in self._by_key
+
+    def find(self, names: Iterable[str], purpose: str = "") -> list[str]:
+        """The columns' own names, whatever their letter case and stray spaces."""
+        names = list(names)
+        if lacking := [name for name in names if not self.has(name)]:
+            near = difflib.get_close_matches(str(lacking[0]), self.columns, 1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It has {quoted(self.columns, 15)}."
+            raise InputError(f"{self.name} has no column {quoted(lacking)}{purpose}. {hint}")
+        found = []
+        for name in names:
+            alike = self._by_key[name_key(name)]
+            if len(alike) > 1 and alike.count(name) != 1:
+                raise InputError(
+                    f"{self.name} has {len(alike)} columns named {name!r}. Rename one."
+                )
+            found.append(name if name in alike else alike[0])
+        return found
+
+    def read(self, names: Iterable[str], purpose: str = "") -> Shards:
+        """The columns, under the names asked for, and each row's position from 1 as `ROW`."""
+        names = list(dict.fromkeys(names))
+        own = self.find(names, purpose)
+        return self.select(list(dict.fromkeys(own))).map(
+            lambda frame: pl.DataFrame(
+                [frame[ROW], *(frame[o].alias(n) for o, n in zip(own, names, strict=True))]
+            )
+        )
+
+    @cached_property
+    def reading(self) -> Reading:
+        """What was given, completed by what any column of the first rows settles."""
+        marks: set[str] = set()
+        orders: set[str] = set()
+        for column in self.head().head(_SAMPLE_ROWS).select(pl.col(pl.String)):
+            words = values.present(column.unique()).drop_nulls()
+            if dates.looks_like_dates(words).any():
+                orders |= _settled(dates.date_orders(words))
+            elif words.str.contains(",", literal=True).any():
+                marks |= _settled(values.decimal_marks(words))
+            elif "." not in marks and words.str.contains(".", literal=True).any():
+                marks |= _settled(values.decimal_marks(words))
+        decimal = next(iter(marks)) if len(marks) == 1 else None if marks else self.usual_decimal
+        order = next(iter(orders)) if len(orders) == 1 else None
+        return replace(
+            self.given,
+            decimal=self.given.decimal or decimal,
+            date_order=self.given.date_order or order,
+        )
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        by_key: dict[str, list[str]] = {}
+        for column in self.columns:
+            by_key.setdefault(name_key(column), []).append(column)
+        return by_key
+
+
+def _settled(readings: Collection[str]) -> set[str]:
+    return set(readings) if len(readings) == 1 else set()
+
+
+def open_table(
+    source: Source,
+    needs: Collection[str] = (),
+    reading: Reading | None = None,
+    names: Sequence[str] = (),
+) -> Table:
+    """Open a source. `needs` helps to find a file's header; `names` stands in where it has none."""
+    reading = reading or Reading()
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _open_files(Path(source).expanduser(), needs, reading, names)
+    frame, kind = _from_memory(source)
+    part = _Part(frame.columns, lambda wanted: slices(frame.select(wanted or pl.nth(0))))
+    return _joined("The table", [part], reading, kind=kind)
+
+
+def _from_memory(source: Any) -> tuple[pl.DataFrame, Callable[[pl.DataFrame], Any]]:
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect(), lambda frame: frame
+    import narwhals as nw
+
+    if nw.dependencies.is_pandas_dataframe(source):
+        return _from_pandas(source), lambda frame: _to_pandas(frame, source.index)
+    try:
+        frame = nw.from_native(source, eager_only=True)
+    except TypeError:
+        raise InputError(
+            f"A {type(source).__name__} is not a table. Give a path, or a pandas, polars or Arrow table."
+        ) from None
+    backend = frame.implementation
+    return frame.to_polars(), lambda out: nw.from_arrow(out, backend=backend).to_native()
+
+
+def _from_pandas(source: Any) -> pl.DataFrame:
+    """A named index counts as columns, and a column of mixed objects as text."""
+    if any(name is not None and name not in source.columns for name in source.index.names):
+        source = source.reset_index()
+    source = source.rename(columns=str)
+    if source.columns.has_duplicates:
+        twice = source.columns[source.columns.duplicated()]
+        raise InputError(f"The table has two columns named {quoted(twice)}. Rename one.")
+    loose = [name for name, dtype in source.dtypes.items() if str(dtype) in ("object", "category")]
+    return pl.from_pandas(source.astype(dict.fromkeys(loose, sys.modules["pandas"].StringDtype())))
+
+
+def _to_pandas(frame: pl.DataFrame, index: Any) -> Any:
+    """Rows keep the caller's index, so that a column can be assigned back."""
+    out = frame.to_pandas()
+    if "row" in frame.columns:
+        out.index = index[frame["row"].to_numpy() - 1].set_names([None] * index.nlevels)
+    return out
+
+
+@dataclass(frozen=True)
+class _Part:
+    columns: list[str]
+    frames: Callable[[list[str]], Iterable[pl.DataFrame]]
+    separator: str = ","
+
+
+def _joined(name: str, parts: list[_Part], reading: Reading, **more: Any) -> Table:
+    def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
+        start = 1
+        for part in parts:
+            for frame in part.frames(wanted):
+                rows = pl.int_range(start, start + len(frame), eager=True).alias(ROW)
+                start += len(frame)
+                yield pl.DataFrame([rows, *frame[wanted]] if wanted else [rows])
+
+    columns = [column for column in parts[0].columns if column]
+    if not columns:
+        raise InputError(f"{name} has no columns. Check the export.")
+    return Table(
+        name,
+        columns,
+        select=lambda wanted: LocalShards(lambda: frames(wanted)),
+        head=lambda: next(frames(list(dict.fromkeys(columns)))),
+        given=reading,
+        usual_decimal="." if parts[0].separator == "," else None,
+        **more,
+    )
+
+
+def extension(path: Path) -> str:
+    """The suffix that names the format: `.csv` for `LOG.CSV.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _open_files(
+    source: Path, needs: Collection[str], reading: Reading, names: Sequence[str]
+) -> Table:
+    if source.is_dir():
+        paths = [
+            path
+            for path in sorted(source.rglob("*"))
+            if extension(path) in TEXT + PARQUET
+            and path.is_file()
+            and not any(step[0] in "._" for step in path.relative_to(source).parts)
+        ]
+    elif source.exists():
+        paths = [source]
+    else:
+        paths = sorted(map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207
+    if not paths:
+        raise InputError(f"There is no table at {source}. Check the path.")
+    if all(extension(path) in PARQUET for path in paths):
+        parts = [_parquet(source, paths)]
+    else:
+        parts = [_sheet(path, needs, reading, names) for path in paths]
+    return _joined(str(source), parts, reading, paths=paths)
+
+
+def _parquet(source: Path, paths: list[Path]) -> _Part:
+    """Folders named `key=value` become columns."""
+    with _reading(source):
+        scan = pl.scan_parquet(paths, glob=False, hive_partitioning=paths != [source])
+        columns = scan.collect_schema().names()
+        rows = scan.select(pl.len()).collect().item()
+
+    def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
+        size = 4 * batch_rows(len(wanted))
+        for start in range(0, max(rows, 1), size):
+            with _reading(source):
+                frame = scan.select(wanted or pl.nth(0)).slice(start, size).collect()
+            yield from slices(frame)
+
+    return _Part(columns, frames)
+
+
+def _sheet(path: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> _Part:
+    rows: Callable[[], Iterable[pl.DataFrame]]
+    with _reading(path):
+        if extension(path) in EXCEL:
+            header, sheet = read_sheet(path, needs, reading)
+            rows, separator = (lambda: slices(sheet)), ","
+        elif extension(path) in TEXT:
+            file = TextFile.open(path, needs, reading, names)
+            header, rows, separator = file.header, file.frames, file.separator
+        else:
+            raise InputError(
+                f"The extension of {path} names no format that can be read here. "
+                "Use .csv, .tsv or .txt (with or without .gz), .xlsx, or only .parquet."
+            )
+
+    def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
+        places = {name_key(n): place for place, n in enumerate(header)}
+        if lacking := [name for name in wanted if name_key(name) not in places]:
+            raise InputError(f"{path} has no column {quoted(lacking)}. Give every file the same.")
+        at = {n: header.index(n) if n in header else places[name_key(n)] for n in wanted}
+        with _reading(path):
+            for frame in rows():
+                yield frame.select([pl.nth(place).alias(n) for n, place in at.items()] or pl.nth(0))
+
+    return _Part(header, frames, separator)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """The readers' own errors, as a message about the file."""
+    import fastexcel
+
+    faults = OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException
+    try:
+        yield
+    except (*faults, fastexcel.FastExcelError) as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(
+            f"Cannot read {path}: {reason}. Check that it is whole, and is what its extension says."
+        ) from error

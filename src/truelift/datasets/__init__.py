@@ -1,0 +1,1 @@
+"""Simulated campaigns with known truth, and loaders for public data."""

@@ -1,0 +1,67 @@
+"""Results as small tables of text, for the terminal, a notebook and the report alike."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Block:
+    """A titled table. Its first column holds names, and the others figures."""
+
+    title: str
+    header: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = field(default_factory=tuple)
+
+    def text(self) -> str:
+        table = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  "
+            + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in table
+        ]
+        return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])
+
+    def html(self) -> str:
+        def line(tag: str, cells: Sequence[str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        table = line("th", self.header) + "".join(line("td", row) for row in self.rows)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return f"<p><b>{html.escape(self.title)}</b></p><table>{table}</table>{notes}"
+
+
+class Shown:
+    """A result that prints, and shows in a notebook, as its `blocks`."""
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(block.text() for block in self.blocks())
+
+    def _repr_html_(self) -> str:
+        # The classes keep a notebook from reading users' dollar signs as mathematics.
+        body = "".join(block.html() for block in self.blocks())
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that users' text cannot steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def figure(value: float) -> str:
+    """A number to three significant digits, or whole where it is larger."""
+    if abs(value) < 1e-9:
+        return "0"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def percent(value: float) -> str:
+    return f"{value:.1%}" if abs(value) >= 0.01 or not value else f"{figure(100 * value)}%"

@@ -1,0 +1,168 @@
+"""Incentives: what a send is expected to cost and to earn."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from truelift.cells import Array, Cells
+from truelift.feedback import InputError, quoted
+
+Amount: TypeAlias = float | str
+PerOffer: TypeAlias = Amount | Mapping[str, Amount]
+
+
+def percentage(amount: object) -> float | None:
+    """The share that `30%` means, or None for anything else."""
+    found = (
+        re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", amount) if isinstance(amount, str) else None
+    )
+    return float(found[1]) / 100 if found else None
+
+
+def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Amount]:
+    """One amount for each offer, from a single amount or a mapping by label."""
+    if not isinstance(value, Mapping):
+        return [value] * len(offers)
+    given = {str(label).strip().lower(): amount for label, amount in value.items()}
+    if set(given) != {offer.lower() for offer in offers}:
+        raise InputError(
+            f"{flag} names {quoted(value)}, but the offers are {quoted(offers, 20)}. "
+            f"Give {flag} ARM=AMOUNT once for each offer."
+        )
+    return [given[offer.lower()] for offer in offers]
+
+
+@dataclass(frozen=True)
+class Money:
+    """What each send earns and costs, shaped (rows, offers)."""
+
+    gross: Array
+    spend: Array
+
+    @cached_property
+    def profit(self) -> Array:
+        return self.gross - self.spend
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incentive:
+    """The economics of an offer. Use `Coupon` or `Cash`.
+
+    Each amount is a number, or the name of a column. With revenue in the log, `margin` and a
+    coupon's `cost` may be a share of the order, such as `"30%"`. With several offers, each may be a
+    mapping from the offer's label to its amount.
+
+    Attributes:
+        margin: The gross profit of a sale, before any incentive.
+        cost: The face value of the incentive.
+        send_cost: What every send costs, whatever comes of it.
+    """
+
+    margin: PerOffer
+    cost: PerOffer = 0.0
+    send_cost: PerOffer = 0.0
+
+    needs_purchase: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        for flag, amount in self._amounts():
+            if isinstance(amount, str):
+                by_order = flag == "--margin" or (flag == "--cost" and self.needs_purchase)
+                if percentage(amount) is not None and not by_order:
+                    raise InputError(
+                        f"{flag} {amount} is paid without an order, so it cannot be a share of "
+                        "one. Give an amount."
+                    )
+            elif not (isinstance(amount, Real) and math.isfinite(amount) and amount >= 0):
+                raise InputError(f"{flag} must be zero or more, or a column; got {amount!r}.")
+
+    def _amounts(self) -> list[tuple[str, Amount]]:
+        terms = {"--margin": self.margin, "--cost": self.cost, "--send-cost": self.send_cost}
+        return [
+            (flag, amount)
+            for flag, value in terms.items()
+            for amount in (value.values() if isinstance(value, Mapping) else [value])
+        ]
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the amounts are read from."""
+        names = (a for _, a in self._amounts() if isinstance(a, str) and percentage(a) is None)
+        return list(dict.fromkeys(names))
+
+    @property
+    def uses_revenue(self) -> bool:
+        return any(percentage(amount) is not None for _, amount in self._amounts())
+
+    def check(self, offers: Sequence[str], *, revenue: bool) -> None:
+        """Refuse, before any long work, amounts that do not suit a campaign."""
+        empty = Cells(np.zeros((0, 1 + revenue, 1 + 3 * len(offers))))
+        self.money(empty, offers, dict.fromkeys(self.columns, np.zeros(0)))
+
+    def terms(self, offers: Sequence[str]) -> list[tuple[Amount, Amount, Amount]]:
+        """The margin, cost and send cost of each offer."""
+        if isinstance(self.margin, Mapping):
+            raise InputError("--margin is a sale's profit before any offer. Give it once.")
+        costs = for_each_offer(self.cost, offers, "--cost")
+        sends = for_each_offer(self.send_cost, offers, "--send-cost")
+        return [(self.margin, cost, send) for cost, send in zip(costs, sends, strict=True)]
+
+    def money(self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array]) -> Money:
+        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the cells."""
+        gross, spend = np.empty((2, len(cells), len(offers)))
+        for a, (margin, cost, send_cost) in enumerate(self.terms(offers)):
+            rate, basis = priced(margin, cells, columns)
+            gross[:, a] = rate * basis.uplift[:, a]
+            rate, basis = priced(cost, cells, columns)
+            paid = basis.p11 if self.needs_purchase else basis.engagement
+            spend[:, a] = rate * paid[:, a] + priced(send_cost, cells, columns)[0]
+        return Money(gross, spend)
+
+    def spend_variance(
+        self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array], order_spread: float
+    ) -> Array:
+        """Of what one send really costs. `order_spread` is an order's mean square over its squared mean."""
+        paid = self.payout(cells, offers, columns)
+        chance = cells.p11 if self.needs_purchase else cells.engagement
+        spread = [
+            1 if percentage(cost) is None else order_spread for _, cost, _ in self.terms(offers)
+        ]
+        return paid**2 * (spread / chance.clip(min=1e-12) - 1).clip(min=0)
+
+    def payout(self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array]) -> Array:
+        """The spend on the incentive itself, without the cost of sending it."""
+        return replace(self, send_cost=0.0).money(cells, offers, columns).spend
+
+
+class Coupon(Incentive):
+    """Paid when someone takes the offer and buys. In advertising, cost per action."""
+
+    needs_purchase = True
+
+
+class Cash(Incentive):
+    """Paid when someone takes the offer, whether or not they buy. In advertising, cost per click."""
+
+    needs_purchase = False
+
+
+def priced(
+    amount: Amount, cells: Cells, columns: Mapping[str, Array]
+) -> tuple[float | Array, Cells]:
+    """An amount's rate, and what it is paid on: events, or revenue for a percentage."""
+    if (share := percentage(amount)) is None:
+        return columns[amount] if isinstance(amount, str) else amount, cells
+    if cells.revenue is None:
+        raise InputError(
+            f"{amount} is a share of the order, but there is no order value. "
+            "Fit with --revenue COLUMN, or give an amount."
+        )
+    return share, cells.revenue

@@ -1,0 +1,277 @@
+"""The plan in words: a few segments that stand in for the model, and who is in each stratum."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelift.cells import Array, Cells, identify
+from truelift.data.campaign import Campaign
+from truelift.data.features import MISSING, OTHER, Column
+from truelift.data.rows import FOLDS
+from truelift.data.tables import Source, open_table
+from truelift.data.values import Reading
+from truelift.display import Block, Shown, figure, percent
+from truelift.economics import Incentive
+from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.moments import Estimate, plain
+from truelift.evaluation.policies import Judge, sample_limits
+from truelift.evaluation.profit import plan_cutoffs
+from truelift.feedback import InputError
+from truelift.models.engine.shapes import Axis
+from truelift.models.method import in_chunks
+from truelift.models.model import Model
+from truelift.policy import audience as scored
+from truelift.policy.budget import Budget, Limits
+from truelift.policy.rules import Segment, as_sql, grow, offers_by_rule
+from truelift.policy.sends import Valuation
+
+_TEACHING_ROWS = 20_000
+_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Trait:
+    """A feature in each stratum: its median, or the share that has its most telling label.
+
+    `separation` is how far coupon buyers sit above always buyers in it, in standard deviations.
+    """
+
+    name: str
+    by_stratum: dict[str, str]
+    separation: float
+
+
+@dataclass(frozen=True, repr=False)
+class Rules(Shown):
+    """Segments to send to, with held-out profit a row of the log. `shortfall` is the model's minus theirs.
+
+    `profile` lists features by how well they separate coupon buyers from always buyers.
+    """
+
+    segments: list[Segment]
+    offers: list[str]
+    profit: Estimate
+    model_profit: Estimate
+    shortfall: Estimate
+    profile: list[Trait]
+
+    def sql(self, table: str = "audience", dialect: str = "standard") -> str:
+        """A query for the chosen rows, with each one's offer as `truelift_offer`."""
+        return as_sql(self.segments, self.offers, table, dialect)
+
+    def apply(self, audience: Source, reading: Reading | None = None) -> Any:
+        """`row`, `send` and `offer` for each row of a table."""
+        names = [c.column.name for segment in self.segments for c in segment.conditions]
+        table = open_table(audience, names, reading)
+        segments, labels, spelling = self.segments, pl.Series([None, *self.offers]), table.reading
+
+        def decide(frame: pl.DataFrame) -> pl.DataFrame:
+            offer = offers_by_rule(segments, frame, spelling)
+            return scored.output(frame, [], {"send": offer > 0, "offer": labels.gather(offer)})
+
+        return table.read(names).map(decide).deliver(table.kind)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "segments": [
+                {"rule": str(s), "share": s.share, "offer": self.offers[s.offer - 1]}
+                for s in self.segments
+            ],
+            **{
+                name: plain(getattr(self, name)) for name in ("profit", "model_profit", "shortfall")
+            },
+            "profile": [vars(trait) for trait in self.profile],
+        }
+
+    def lines(self) -> list[str]:
+        offer = "Send {!r} to: " if len(self.offers) > 1 else "Send to: "
+        lines = [
+            f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of rows)"
+            for s in self.segments
+        ]
+        return lines or ["No simple segment pays within the budget."]
+
+    def profit_block(self) -> Block:
+        figures = {
+            "These rules": self.profit,
+            "The full model": self.model_profit,
+            "Difference": self.shortfall,
+        }
+        rows = [(name, *(value * 1000).cells()) for name, value in figures.items()]
+        return Block("Held-out profit", ("", "per 1,000 rows", "95% interval"), rows)
+
+    def profile_block(self) -> Block:
+        header = "", *(name.replace("_", " ") for name in self.profile[0].by_stratum), "separation"
+        rows = [
+            (t.name, *t.by_stratum.values(), f"{t.separation:+.2f}") for t in self.profile[:_SHOWN]
+        ]
+        note = "Medians and shares, by the model. Separation: coupon buyers minus always buyers, in standard deviations."
+        return Block("Who is in each stratum", header, rows, [note])
+
+    def blocks(self) -> list[Block]:
+        return [
+            Block("Rules", notes=self.lines()),
+            self.profit_block(),
+            *([self.profile_block()] if self.profile else []),
+        ]
+
+
+def rules(
+    model: Model,
+    campaign: Campaign | Source,
+    incentive: Incentive,
+    budget: Budget | None = None,
+    *,
+    depth: int = 3,
+    seed: int = 0,
+    reading: Reading | None = None,
+) -> Rules:
+    """A few segments that imitate the plan, each with at most `depth` conditions.
+
+    The other arguments are those of `evaluate`.
+    """
+    if not 1 <= depth <= 6:
+        raise InputError(f"--depth must be from 1 to 6; got {depth}.")
+    if budget and budget.per_user:
+        raise InputError("A rule looks at one row, so it cannot keep --per-user. Leave that out.")
+    valuation = Valuation.of(model, incentive, budget, seed)
+    held = HeldOut.of(model, campaign, incentive.columns, reading)
+    return rules_held_out(held, Judge(valuation, held.reading), depth)
+
+
+def rules_held_out(
+    held: HeldOut, judge: Judge, depth: int = 3, limits: Limits | None = None
+) -> Rules:
+    """Each fold is judged by rules that imitate the fit that never saw it."""
+    model, limits = held.model, limits or sample_limits(held, judge)
+    columns = model.layout.encoder.binned
+    some = Piece(
+        held.sample.frame.gather_every(len(held.sample) // _TEACHING_ROWS + 1), held.sample.offers
+    )
+    x, amounts = some.rows.x, judge.amounts(some)
+    room = np.array([limits.sends, limits.spend]) / len(held.sample)
+
+    def imitate(cells: Cells) -> list[Segment]:
+        money = judge.valuation.money(cells, amounts)
+        leaves = grow(columns, x.bins, money.profit, depth)
+        members = [leaf.among(columns, x.bins) for leaf in leaves]
+        profit, spend = (
+            np.array([part[own].sum(axis=0) for own in members]) / len(x)
+            for part in (money.profit, money.spend)
+        )
+        profit[profit < (judge.valuation.budget.min_roi or 0) * spend] = 0
+        offers = _best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room)
+        return _merged(
+            [
+                replace(leaf, offer=offer)
+                for leaf, offer in zip(leaves, offers, strict=True)
+                if offer
+            ]
+        )
+
+    predictions = [in_chunks(fold, x) for fold in model.folds]
+    by_fold, cutoffs = (
+        [imitate(Cells(own)) for own in predictions],
+        plan_cutoffs(held, judge, limits),
+    )
+
+    def scores(piece: Piece) -> dict[Hashable, Array]:
+        rows, ledger, offer = piece.rows, judge.ledger(piece), np.zeros(len(piece), np.int8)
+        for fold in range(FOLDS):
+            for segment in by_fold[fold]:
+                offer[(rows.fold == fold) & segment.among(columns, rows.x.bins)] = segment.offer
+        full = cutoffs.decide(judge.candidates(piece, model.ranking), rows.fold)
+        return {"rules": ledger.of(offer, "profit"), "model": ledger.of(full, "profit")}
+
+    moments, cells = held.moments(scores), Cells(np.mean(predictions, axis=0))
+    estimates = (moments.mean(terms) for terms in ("rules", "model", {"model": 1.0, "rules": -1.0}))
+    return Rules(imitate(cells), model.offers, *estimates, _profile(columns, x.bins, cells))  # type: ignore[call-arg, arg-type]
+
+
+def _best_leaves(profit: Array, spend: Array, shares: Array, room: Array) -> list[int]:
+    """The offer for each leaf, or 0, that earns most within the `room` for rows and for money."""
+    from scipy.optimize import LinearConstraint, milp
+
+    leaves, offers = profit.shape
+    if profit.max() <= 0:
+        return [0] * leaves
+    uses = np.array([shares.repeat(offers), spend.ravel()]) / room.clip(1e-12)[:, None]
+    limits = LinearConstraint(np.vstack([uses, np.eye(leaves).repeat(offers, axis=1)]), ub=1 + 1e-9)
+    chosen = milp(
+        -profit.ravel() / profit.max(),
+        constraints=limits,
+        integrality=1,
+        bounds=(0, profit.ravel() > 0),
+    )
+    return (
+        (chosen.x.reshape(leaves, offers).round() @ np.arange(1, offers + 1)).astype(int).tolist()
+    )
+
+
+def _merged(segments: list[Segment]) -> list[Segment]:
+    """Neighbouring leaves that get the same offer, as their parent."""
+    merged: list[Segment] = []
+    for segment in segments:
+        while merged and merged[-1].offer == segment.offer and _siblings(merged[-1], segment):
+            segment = Segment(
+                segment.conditions[:-1], segment.share + merged.pop().share, segment.offer
+            )
+        merged.append(segment)
+    return [segment.simplified() for segment in merged]
+
+
+def _siblings(first: Segment, second: Segment) -> bool:
+    pairs = zip(first.conditions[:-1], second.conditions[:-1], strict=True)
+    return len(first.conditions) == len(second.conditions) and all(a is b for a, b in pairs)
+
+
+def _profile(columns: list[Column], bins: Array, cells: Cells) -> list[Trait]:
+    weights = {name: shares.mean(axis=1) for name, shares in identify(cells).items()}
+    weights = {name: own / own.sum() for name, own in weights.items() if own.mean() > 1e-9}
+    if not {"coupon_buyer", "always_buyer"} <= weights.keys():
+        return []
+    traits = []
+    for column, own in zip(columns, bins.T, strict=True):
+        axis = Axis.of(column)
+        spread = {name: np.bincount(own, weight, 256) for name, weight in weights.items()}
+        gap = spread["coupon_buyer"] - spread["always_buyer"]
+        if axis.scores is not None and column.size > 3:
+            name, table = column.name, axis.scores
+            shown = {stratum: _median(column, shares) for stratum, shares in spread.items()}
+        else:
+            telling = 2 if column.size == 3 and column.edges is not None else int(abs(gap).argmax())
+            name, table = (
+                _flag_name(column, telling),
+                (np.arange(256) == telling) - axis.shares[telling],
+            )
+            shown = {stratum: f"{shares[telling]:.0%}" for stratum, shares in spread.items()}
+        traits.append(
+            Trait(name, shown, float(gap @ table / max(np.sqrt(axis.shares @ table**2), 1e-9)))
+        )
+    return sorted(traits, key=lambda trait: -abs(trait.separation))
+
+
+def _flag_name(column: Column, place: int) -> str:
+    if place == MISSING:
+        return f"{column.name} is blank"
+    if column.edges is not None:
+        return f"{column.name} is {'yes' if column.is_flag else 'high' if place > 1 else 'given'}"
+    return (
+        f"{column.name} is {'rare' if place == OTHER else (column.levels or [])[place - OTHER - 1]}"
+    )
+
+
+def _median(column: Column, shares: Array) -> str:
+    edges, known = np.asarray(column.edges), shares[1 : column.size].cumsum()
+    value = float(np.interp(known[-1] / 2, known[:-1], edges))
+    return (
+        str(dt.date(1970, 1, 1) + dt.timedelta(days=value))
+        if column.kind == "date"
+        else figure(value)
+    )

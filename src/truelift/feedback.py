@@ -1,0 +1,56 @@
+"""How the library speaks: an error for bad input, notices, and progress on long work."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeAlias
+
+Step: TypeAlias = Callable[[int], None]
+Meter: TypeAlias = Callable[[str, int | None], AbstractContextManager[Step]]
+
+logger = logging.getLogger("truelift")
+meter: ContextVar[Meter] = ContextVar("meter", default=lambda *_: nullcontext(lambda _: None))
+_heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+
+
+class InputError(ValueError):
+    """A fault in the user's data or settings. The message names the cause and the fix."""
+
+
+def notice(message: str) -> None:
+    """Tell the user something that they would want to know, on the `truelift` logger."""
+    heard = _heard.get()
+    if heard is not None:
+        if message in heard:
+            return
+        heard.append(message)
+    logger.warning("%s", message)
+
+
+@contextmanager
+def listening() -> Iterator[list[str]]:
+    """Collect the notices of one job, and give each only once."""
+    heard = _heard.get()
+    token = _heard.set(heard := [] if heard is None else heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
+def progress(label: str, total: int | None = None) -> AbstractContextManager[Step]:
+    """Report long work to whatever shows progress. Call the result with each amount done."""
+    return meter.get()(label, total)
+
+
+def quoted(values: Iterable[object], most: int = 6) -> str:
+    """Users' names or values for a message: quoted, escaped and few."""
+    shown = [repr(text if len(text := str(value)) < 60 else text[:57] + "...") for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def counted(count: int, noun: str = "row") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

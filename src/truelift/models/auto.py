@@ -1,0 +1,36 @@
+"""The default method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from truelift.data.rows import Layout, Rows
+from truelift.feedback import InputError
+from truelift.models.method import Method
+from truelift.models.response import Response
+
+EFFORTS = {"fast": 0.35, "normal": 1.0, "thorough": 3.0}
+
+
+@dataclass(frozen=True)
+class Auto(Method):
+    """The engagement-aware model, which stays right where the five strata's assumptions fail.
+
+    Attributes:
+        effort: `fast`, `normal` or `thorough`.
+    """
+
+    effort: str = "normal"
+
+    name: ClassVar[str] = "auto"
+
+    def __post_init__(self) -> None:
+        if self.effort not in EFFORTS:
+            raise InputError(f"--effort must be fast, normal or thorough; got {self.effort!r}.")
+
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Response:
+        offers, engagement = len(layout.arms.offers), bool(layout.roles.engagement)
+        return Response.learn(rows, layout.encoder, offers, engagement, EFFORTS[self.effort], rng)

@@ -1,0 +1,113 @@
+"""What a method must provide, and the fitted model that every method gives."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
+
+import numpy as np
+
+from truelift.cells import Cells
+from truelift.data.features import Features
+from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.feedback import progress
+
+if TYPE_CHECKING:
+    from truelift.data.campaign import Campaign
+    from truelift.models.model import Model
+
+T = TypeVar("T")
+Ranking = Literal["profit", "uplift", "purchase"]
+
+
+class Predictor(Protocol):
+    def predict(self, x: Features) -> Cells:
+        """Valid chances for every row."""
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to learn the cells. Settings go in the constructor, and data in `fit`."""
+
+    name: ClassVar[str]
+    ranking: ClassVar[Ranking] = "profit"
+    parallel_folds: ClassVar[bool] = True
+
+    @abstractmethod
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
+        """Fit once, on these rows alone."""
+
+    def fit(self, campaign: Campaign, *, seed: int = 0) -> Model:
+        """Check the campaign, then fit once for each fold."""
+        from truelift.models.fitting import fit
+
+        return fit(campaign, self, seed=seed)
+
+
+def cores() -> int:
+    """The cores to use. `OMP_NUM_THREADS` lowers it, as it does for the libraries underneath."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(own, int(limit)) if limit.isdigit() and int(limit) else own
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
+    """One task to a thread, and one thread to a task, so that the cores change no result."""
+    with _libraries().limit(limits=1, user_api="blas"):
+        pool = ThreadPoolExecutor(cores())
+        try:
+            return list(pool.map(work, tasks))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def cross_fit(
+    learn: Callable[[Rows, np.random.Generator], T],
+    rows: Rows,
+    seed: int,
+    label: str,
+    parallel: bool = True,
+) -> list[T]:
+    """For each fold, what `learn` makes of the other folds."""
+    with progress(label, FOLDS) as step:
+
+        def without(fold: int) -> T:
+            learned = learn(rows[rows.fold != fold], np.random.default_rng([seed % 2**64, fold]))
+            step(1)
+            return learned
+
+        return (
+            in_parallel(without, range(FOLDS)) if parallel else [without(f) for f in range(FOLDS)]
+        )
+
+
+def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 2048) -> Any:
+    """Predictions in pieces that stay in the processor's cache."""
+    if len(x) <= size:
+        return predict(x)
+    return np.concatenate(
+        in_parallel(lambda at: predict(x[at : at + size]), range(0, len(x), size))
+    )
+
+
+def by_fold(predictors: list[Callable[[Features], Any]], rows: Rows) -> Any:
+    """Each row's prediction from the fit that did not see its fold."""
+    members = [np.flatnonzero(rows.fold == fold) for fold in range(FOLDS)]
+    parts = [
+        in_chunks(predict, rows.x[own]) for predict, own in zip(predictors, members, strict=True)
+    ]
+    predictions = np.empty_like(parts[0], shape=(len(rows), *parts[0].shape[1:]))
+    predictions[np.concatenate(members)] = np.concatenate(parts)
+    return predictions

@@ -1,0 +1,73 @@
+"""The limits on a plan."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from statistics import NormalDist
+
+from truelift.feedback import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits that all hold at once. With none, every profitable row is chosen.
+
+    Attributes:
+        share: At most this share of the rows, from 0 to 1.
+        count: At most this many rows.
+        spend: At most this much expected spend.
+        per_user: At most this many offers to one user.
+        min_roi: Only sends whose profit is at least this many times their spend.
+        overspend_risk: Plan below `spend`, so that the chance of really spending more is this.
+    """
+
+    share: float | None = None
+    count: int | None = None
+    spend: float | None = None
+    per_user: int | None = None
+    min_roi: float | None = None
+    overspend_risk: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
+                raise InputError(
+                    f"The budget's {name} must be a number, zero or more; got {value!r}."
+                )
+        if (self.share or 0) > 1:
+            raise InputError(f"A share of {self.share:.0%} is more than all the rows. 30% is 0.3.")
+        if (self.count or 0) % 1 or (self.per_user or 0) % 1 or self.per_user == 0:
+            raise InputError(
+                "A count of rows must be whole, and --per-user at least 1. A share is 30%."
+            )
+        if self.overspend_risk is not None and (
+            self.spend is None or not 0 < self.overspend_risk <= 0.5
+        ):
+            raise InputError("--overspend-risk needs --spend, and a chance above 0 and up to 50%.")
+
+    @property
+    def shared(self) -> bool:
+        """Whether rows compete for anything."""
+        return (self.share, self.count, self.spend) != (None, None, None)
+
+    def limits(self, rows: int) -> Limits:
+        """The limits for a table of this many rows."""
+        by_share = math.inf if self.share is None else math.floor(self.share * rows + 1e-6)
+        return Limits(
+            min(by_share, math.inf if self.count is None else self.count),
+            math.inf if self.spend is None else self.spend,
+            self.per_user,
+            NormalDist().inv_cdf(1 - self.overspend_risk) if self.overspend_risk else 0.0,
+        )
+
+
+@dataclass(frozen=True)
+class Limits:
+    """`spend` bounds the expected spend plus `caution` standard deviations."""
+
+    sends: float = math.inf
+    spend: float = math.inf
+    per_user: int | None = None
+    caution: float = 0.0

@@ -1,0 +1,58 @@
+"""A plan that is also the next experiment: some rows are held out, and some get a random offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from truelift.cells import Array
+from truelift.feedback import InputError
+from truelift.hashing import uniform
+from truelift.policy.allocation import place_within
+
+
+@dataclass(frozen=True)
+class Lots:
+    """For each row: whether it `follows` the plan, else its `forced` offer; and its chance to be explored."""
+
+    follows: Array
+    forced: Array
+    explored: Array
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`by_user` draws one lot for all of a person's rows. `seed` differs from model to model."""
+
+    holdout: float
+    explore: float
+    offers: int
+    per_user: int | None
+    by_user: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not (self.holdout >= 0 and self.explore >= 0 and self.holdout + self.explore <= 1):
+            raise InputError(
+                "--holdout and --explore are shares, such as 5%, of at most 100% together."
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self.holdout or self.explore)
+
+    def draw(self, keys: Array, users: Array) -> Lots:
+        lot = uniform(users if self.by_user else keys, self.seed, "lot")
+        forced = (1 + uniform(keys, self.seed, "offer") * self.offers).astype(np.int8)
+        forced *= lot < self.explore
+        explored = np.full(len(keys), float(self.explore))
+        if self.per_user:
+            forced *= place_within(users, uniform(keys, self.seed, "cap")) < self.per_user
+            _, owner, sizes = np.unique(users, return_inverse=True, return_counts=True)
+            explored *= np.minimum(1, self.per_user / sizes[owner])
+        return Lots(lot >= self.explore + self.holdout, forced, explored)
+
+    def propensities(self, lots: Lots, planned: Array) -> Array:
+        """Each row's chance of each offer."""
+        follows = planned[:, None] == np.arange(1, self.offers + 1)
+        return lots.explored[:, None] / self.offers + (1 - self.holdout - self.explore) * follows

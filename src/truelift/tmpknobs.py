@@ -1,0 +1,5 @@
+KN = {}
+
+
+def K(name, default):
+    return KN.get(name, default)
