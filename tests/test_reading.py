@@ -17,7 +17,9 @@ PLAIN = tl.Reading(decimal=".")
 
 @pytest.fixture(scope="module")
 def log(shop):
-    return shop.log[:1500].with_columns(pl.col("region").replace("East", "Côte"), pl.col("average_basket") * 32)
+    return shop.log[:1500].with_columns(
+        pl.col("region").replace("East", "Côte"), pl.col("average_basket") * 32
+    )
 
 
 def fingerprint(source, audience):
@@ -30,7 +32,9 @@ def clean(log):
 
 
 def spelled(log, column, spell):
-    return log.with_columns(pl.Series(column, [None if v is None else spell(v) for v in log[column]]))
+    return log.with_columns(
+        pl.Series(column, [None if v is None else spell(v) for v in log[column]])
+    )
 
 
 def padded(text, extra):
@@ -45,22 +49,42 @@ FORMS = {
     "utf-8 with a mark": lambda t: t.write_csv(quote_style="always").encode("utf-8-sig"),
     "windows-1252": lambda t: t.write_csv().encode("cp1252"),
     "old mac lines": lambda t: t.write_csv(line_terminator="\r").encode(),
-    "title": lambda t: ("Spring campaign" + "," * 12 + "\n\nExported; by CRM\n" + t.write_csv()).encode(),
+    "title": lambda t: (
+        "Spring campaign" + "," * 12 + "\n\nExported; by CRM\n" + t.write_csv()
+    ).encode(),
     "sep line": lambda t: ("sep=;\n" + t.write_csv(separator=";")).encode(),
     "empty rows": lambda t: t.write_csv().replace("\n", "\n\n" + "," * 12 + "\n  \n", 9).encode(),
     "empty columns": lambda t: padded(t.write_csv(), ",,").encode(),
     "pandas index": lambda t: t.to_pandas().to_csv().encode(),
     "shouted header": lambda t: t.rename(lambda name: f" {name.upper()} ").write_csv().encode(),
-    "stray spaces": lambda t: t.with_columns(pl.col("group", "channel").str.to_uppercase().str.pad_start(9) + " ").write_csv().encode(),
-    "yes and no": lambda t: spelled(spelled(t, "bought", ["no", "Yes"].__getitem__), "member", "NY".__getitem__).write_csv().encode(),
-    "floats and TRUE": lambda t: spelled(spelled(t, "bought", float), "redeemed", ["FALSE", "TRUE"].__getitem__).write_csv().encode(),
+    "stray spaces": lambda t: (
+        t.with_columns(pl.col("group", "channel").str.to_uppercase().str.pad_start(9) + " ")
+        .write_csv()
+        .encode()
+    ),
+    "yes and no": lambda t: (
+        spelled(spelled(t, "bought", ["no", "Yes"].__getitem__), "member", "NY".__getitem__)
+        .write_csv()
+        .encode()
+    ),
+    "floats and TRUE": lambda t: (
+        spelled(spelled(t, "bought", float), "redeemed", ["FALSE", "TRUE"].__getitem__)
+        .write_csv()
+        .encode()
+    ),
     "missing words": lambda t: t.write_csv(null_value="NA").encode(),
     "dollars": lambda t: spelled(t, "average_basket", "${:,.2f}".format).write_csv().encode(),
-    "euros": lambda t: spelled(t, "average_basket", lambda v: f"{v:,.2f} €".translate({44: 46, 46: 44})).write_csv().encode(),
+    "euros": lambda t: (
+        spelled(t, "average_basket", lambda v: f"{v:,.2f} €".translate({44: 46, 46: 44}))
+        .write_csv()
+        .encode()
+    ),
     "percents": lambda t: spelled(t, "share_bought_on_sale", "{:.0%}".format).write_csv().encode(),
     "us dates": lambda t: t.write_csv(date_format="%-m/%-d/%y").encode(),
     "german dates": lambda t: t.write_csv(date_format="%d.%m.%Y").encode(),
-    "worded dates": lambda t: t.write_csv(date_format="%B %-d, %Y", quote_style="non_numeric").encode(),
+    "worded dates": lambda t: t.write_csv(
+        date_format="%B %-d, %Y", quote_style="non_numeric"
+    ).encode(),
 }
 
 
@@ -141,17 +165,39 @@ def test_one_column_settles_the_decimal_mark_of_another(tmp_path):
 
 
 def test_numbers_as_people_type_them():
-    spellings = {"1,234.5": 1234.5, "(12.50)": -12.5, "\u22123": -3, "-$4": -4, "1 234": 1234, "1'000": 1000}
-    spellings |= {"12 %": 0.12, "EUR 5": 5, "1e3": 1000, "12,34,567": 1234567, "#N/A": None, " 7 ": 7}
+    spellings = {
+        "1,234.5": 1234.5,
+        "(12.50)": -12.5,
+        "\u22123": -3,
+        "-$4": -4,
+        "1 234": 1234,
+        "1'000": 1000,
+    }
+    spellings |= {
+        "12 %": 0.12,
+        "EUR 5": 5,
+        "1e3": 1000,
+        "12,34,567": 1234567,
+        "#N/A": None,
+        " 7 ": 7,
+    }
     assert values.numbers(pl.Series(list(spellings)), PLAIN).to_list() == list(spellings.values())
 
 
 @pytest.mark.parametrize(
     "text",
-    ["2026-03-04T13:30:00Z", "2026-03-04 14:30+01:00", "4 Mar 2026 1:30 PM", "Wed, March 4th, 2026 08:30 -0500", "2026/3/4 13:30"],
+    [
+        "2026-03-04T13:30:00Z",
+        "2026-03-04 14:30+01:00",
+        "4 Mar 2026 1:30 PM",
+        "Wed, March 4th, 2026 08:30 -0500",
+        "2026/3/4 13:30",
+    ],
 )
 def test_times_as_people_type_them(text):
-    assert dates.moments(pl.Series([text]), PLAIN)[0] == dt.datetime(2026, 3, 4, 13, 30, tzinfo=dt.UTC)
+    assert dates.moments(pl.Series([text]), PLAIN)[0] == dt.datetime(
+        2026, 3, 4, 13, 30, tzinfo=dt.UTC
+    )
 
 
 def test_a_stray_word_among_numbers_is_refused_and_not_taken_for_labels(log):
@@ -161,10 +207,14 @@ def test_a_stray_word_among_numbers_is_refused_and_not_taken_for_labels(log):
 
 
 def test_na_and_none_stay_labels(log, tmp_path):
-    log.with_columns(pl.col("region").replace("North", "NA"), pl.col("group").replace("holdout", "none")).write_csv(tmp_path / "l.csv")
+    log.with_columns(
+        pl.col("region").replace("North", "NA"), pl.col("group").replace("holdout", "none")
+    ).write_csv(tmp_path / "l.csv")
     layout = tl.fit(tl.Campaign(tmp_path / "l.csv", **SHOP), tl.Auto("fast")).layout
     assert layout.arms.control == "none"
-    assert "na" in next(column for column in layout.encoder.columns if column.name == "region").levels
+    assert (
+        "na" in next(column for column in layout.encoder.columns if column.name == "region").levels
+    )
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "csv.gz", "parquet", "xlsx"])
@@ -172,7 +222,13 @@ def test_ids_are_written_back_exactly(model, shop, tmp_path, suffix):
     ids = ["007", "#1", "1e5", "9007199254740993", "-abc", "+4915112345", 'a,"b"']
     shop.audience[:7].with_columns(customer=np.array(ids)).write_csv(tmp_path / "a.csv")
     tl.plan(model, tmp_path / "a.csv", COUPON).save(tmp_path / f"plan.{suffix}")
-    assert open_table(tmp_path / f"plan.{suffix}", ["customer"]).read(["customer"]).collect()["customer"].to_list() == ids
+    assert (
+        open_table(tmp_path / f"plan.{suffix}", ["customer"])
+        .read(["customer"])
+        .collect()["customer"]
+        .to_list()
+        == ids
+    )
 
 
 def test_formulas_stay_text_in_a_spreadsheet(model, shop, tmp_path):

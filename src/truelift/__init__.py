@@ -10,6 +10,10 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command starts quickly and torch stays optional.
 _HOMES = {
     "data.campaign": "Campaign",
+    "data.events": "prepare",
+    "datasets.experiments": "reproduce",
+    "evaluation.pricing": "price",
+    "policy.ranking": "rank_ads",
     "data.values": "Reading",
     "datasets.public": "fetch",
     "datasets.shop": "shop",
@@ -23,6 +27,9 @@ _HOMES = {
     "feedback": "InputError",
     "job": "run",
     "models.auto": "Auto",
+    "models.estimators": "CFDR CFIPS CFOR DR IPS OR Naive",
+    "models.learners": "NCF",
+    "models.neural.methods": "CFMTL GCI",
     "models.fitting": "fit",
     "models.model": "load",
     "policy.allocation": "allocate",
@@ -38,6 +45,10 @@ __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
     from truelift.data.campaign import Campaign as Campaign
+    from truelift.data.events import prepare as prepare
+    from truelift.datasets.experiments import reproduce as reproduce
+    from truelift.evaluation.pricing import price as price
+    from truelift.policy.ranking import rank_ads as rank_ads
     from truelift.data.values import Reading as Reading
     from truelift.datasets.public import fetch as fetch
     from truelift.datasets.shop import shop as shop
@@ -52,6 +63,16 @@ if TYPE_CHECKING:
     from truelift.feedback import InputError as InputError
     from truelift.job import run as run
     from truelift.models.auto import Auto as Auto
+    from truelift.models.estimators import CFDR as CFDR
+    from truelift.models.estimators import CFIPS as CFIPS
+    from truelift.models.estimators import CFOR as CFOR
+    from truelift.models.estimators import DR as DR
+    from truelift.models.estimators import IPS as IPS
+    from truelift.models.estimators import OR as OR
+    from truelift.models.estimators import Naive as Naive
+    from truelift.models.learners import NCF as NCF
+    from truelift.models.neural.methods import CFMTL as CFMTL
+    from truelift.models.neural.methods import GCI as GCI
     from truelift.models.fitting import fit as fit
     from truelift.models.model import load as load
     from truelift.policy.allocation import allocate as allocate

@@ -91,11 +91,6 @@ class Cells:
         always = [identify(layer, clip=False)["always_buyer"] for layer in layers]
         return Cells(np.hstack([Cells.of(a[:, 0], 0 * a, 0 * a, a).values for a in always]))
 
-    def valid(self) -> Cells:
-        """The chances made a distribution, for models that estimate each cell on its own."""
-        treated = np.stack([self.p01, self.p10, self.p11]).clip(0, 1)
-        return Cells.of(self.mu0.clip(0, 1), *(treated / treated.sum(axis=0).clip(min=1)))
-
 
 def identify(cells: Cells, *, clip: bool = True) -> dict[str, Array]:
     """The five strata. Unclipped they are linear in the cells, so unbiased scores stay unbiased."""

@@ -10,7 +10,7 @@ from truelift.feedback import InputError
 
 
 def main() -> None:
-    from truelift.cli import main_job, studies  # noqa: F401 (they register the commands)
+    from truelift.cli import main_job, papers, studies  # noqa: F401 (they register the commands)
     from truelift.cli.app import app
 
     # The work is spread over threads of our own, and idle BLAS threads would only spin.

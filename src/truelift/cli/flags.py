@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import truelift as tl
 from truelift.feedback import InputError
+from truelift.files import refuse_overwrite
 
 if TYPE_CHECKING:
     from truelift.economics import Incentive
@@ -48,7 +49,15 @@ def names(text: str | None) -> list[str]:
     return [name.strip() for name in next(csv.reader([text or ""]), []) if name.strip()]
 
 
-def _number_or_column(text: str, shares: bool) -> float | str:
+def check_table(out: Path, *inputs: Path) -> None:
+    """Before any long work."""
+    from truelift.data.writing import check_format
+
+    refuse_overwrite([out], inputs)
+    check_format(out)
+
+
+def number_or_column(text: str, shares: bool = False) -> float | str:
     try:
         return number(text, "") if shares else float(text)
     except ValueError:
@@ -58,7 +67,7 @@ def _number_or_column(text: str, shares: bool) -> float | str:
 def per_offer(texts: Texts, name: str, *, shares: bool = False) -> Any:
     """One amount, or `ARM=AMOUNT` once for each offer. An amount is a number or a column."""
     pairs = [text.rpartition("=") for text in texts or ()]
-    found = {arm: _number_or_column(amount, shares) for arm, _, amount in pairs}
+    found = {arm: number_or_column(amount, shares) for arm, _, amount in pairs}
     if len(found) < len(pairs) or ("" in found and len(found) > 1):
         raise InputError(f"Give {name} once, or as ARM=AMOUNT once for each offer.")
     return found.get("", found or None)
@@ -159,7 +168,7 @@ class MoneyFlags:
         if self.incentive not in ("coupon", "cash"):
             raise InputError(f"--incentive must be coupon or cash; got {self.incentive!r}.")
         return (tl.Coupon if self.incentive == "coupon" else tl.Cash)(
-            margin=_number_or_column(self.margin, shares=False),
+            margin=number_or_column(self.margin),
             cost=per_offer(self.cost, "--cost") or 0.0,
             send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
         )
@@ -213,8 +222,25 @@ class MethodFlags:
         str | None, flag("fast|normal|thorough", "For auto: trade time for accuracy.")
     ] = None
 
+    learner: Annotated[
+        str | None, flag("lightgbm|ncf", "The regression under the OR, IPS and DR methods.")
+    ] = None
+    preset: Annotated[
+        str | None, flag("default|paper", "paper: the incentive paper's own network.")
+    ] = None
+    device: Annotated[
+        str | None, flag("auto|cpu|cuda|mps", "For networks. Default: a GPU where there is one.")
+    ] = None
+    strata_weight: Annotated[
+        float | None, flag("NUMBER", "For cf-mtl: lambda, on its six terms.")
+    ] = None
+    term_weights: Annotated[
+        str | None, flag("1,1,1,1,1,1", "For cf-mtl: a weight for each term.")
+    ] = None
+
     def chosen(self) -> "Method":
         from truelift.models.fitting import method_named
 
-        settings = dict(vars(self))
+        weights = [number(weight, "--term-weights") for weight in names(self.term_weights)]
+        settings: dict[str, Any] = vars(self) | {"term_weights": weights or None}
         return method_named(settings.pop("method"), **settings)

@@ -82,7 +82,7 @@ def fit(
 @command("score model.truelift customers.csv --out scores.csv")
 def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, files: f.FileFlags) -> None:
     """Each row's strata, uplift and rates."""
-    _check_table(out, model, audience)
+    f.check_table(out, model, audience)
     tl.score(tl.load(model), audience, out=out, reading=files.reading())
     wrote(out)
 
@@ -103,7 +103,7 @@ def plan(
     as_json: f.Json = False,
 ) -> None:
     """Choose who gets which offer, within a budget."""
-    _check_table(out, model, audience)
+    f.check_table(out, model, audience)
     terms, limits = money.terms(), budget.limits()
     chosen = tl.plan(
         tl.load(model),
@@ -131,7 +131,7 @@ def decide(
     files: f.FileFlags,
 ) -> None:
     """Decide on each row by itself, with a frozen policy."""
-    _check_table(out, policy, audience)
+    f.check_table(out, policy, audience)
     tl.load_policy(policy).apply(audience, out=out, reading=files.reading())
     wrote(out)
 
@@ -190,10 +190,3 @@ def strata(
 ) -> None:
     """The five strata and the free-rider share, with intervals."""
     show(tl.strata(roles.campaign(log, files), by=by, seed=seed), as_json)
-
-
-def _check_table(out: Path, *inputs: Path) -> None:
-    from truelift.data.writing import check_format
-
-    refuse_overwrite([out], inputs)
-    check_format(out)

@@ -26,6 +26,14 @@ def looks_like_dates(words: pl.Series) -> pl.Series:
     return words.str.contains(_MOMENT)
 
 
+def zones_stated(column: pl.Series) -> set[bool]:
+    """True if some times state their zone, and False if some do not."""
+    if column.dtype.is_temporal():
+        return {bool(getattr(column.dtype, "time_zone", None))}
+    parts = present(column.unique()).drop_nulls().str.extract_groups(_MOMENT).struct.unnest()
+    return set(parts["utc"].is_not_null() | parts["sign"].is_not_null())
+
+
 def date_orders(words: pl.Series, zone: str = "UTC") -> dict[str, pl.Series]:
     """The reading of the words under each order of day and month that explains them all."""
     readings = {order: _read(words, order, zone) for order in ("dmy", "mdy")}

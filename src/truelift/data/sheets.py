@@ -61,7 +61,7 @@ class TextFile:
             raise InputError(f"{path} is empty. Check the export.")
         lines[0] = lines[0].removeprefix("\ufeff")
         stated = re.fullmatch(r'"?sep=([ -~\t])"?\s*', lines[0], re.IGNORECASE)
-        separators = reading.separator or (stated[1] if stated else _SEPARATORS)
+        separators = reading.separator or (stated[1] if stated else _SEPARATORS + ":" * bool(names))
         _, separator, start = max(
             (
                 (_header_fit(next(_records([line], separator), []), needs), separator, place)
@@ -75,8 +75,13 @@ class TextFile:
         records = _records(lines[start:], separator)
         header = [name.strip() for name in next(records, [])]
         if names and not _header_fit(header, needs)[0]:
+            left = iter(names)  # MovieLens's `::` leaves an empty field between any two.
             return cls(
-                path, encoding, separator, start, [*names, *[""] * len(header)][: len(header)]
+                path,
+                encoding,
+                separator,
+                start,
+                [next(left, "") if cell else "" for cell in header],
             )
         skipped = start + records.line_num  # type: ignore[attr-defined]
         named = max((i + 1 for i, name in enumerate(header) if name), default=0)

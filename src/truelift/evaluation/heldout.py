@@ -19,7 +19,7 @@ from truelift.data.values import Reading
 from truelift.evaluation.moments import Moments
 from truelift.hashing import uniform
 from truelift.models.model import Model
-from truelift.models.propensity import Assignment, assignment_of
+from truelift.models.propensity import Assignment, assignment_of, supported
 from truelift.policy.audience import pack_cells, unpack_cells
 
 SAMPLE_ROWS = 500_000
@@ -77,7 +77,10 @@ class HeldOut:
 
         def score(frame: pl.DataFrame) -> pl.DataFrame:
             rows = assignment.apply(Rows.of(frame))
-            more = {PROPENSITY: np.asarray(rows.propensity), _SUPPORTED: assignment.supported(rows)}
+            more = {
+                PROPENSITY: np.asarray(rows.propensity),
+                _SUPPORTED: supported(rows, assignment.shares),
+            }
             return frame.with_columns(*pack_cells(model.held_out(rows)), *pack(**more))
 
         shards = model.layout.rows(campaign, carry).map(score)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -13,7 +15,7 @@ from truelift.cells import Array
 from truelift.display import figure
 
 ROWS = "rows"
-Terms = Hashable | Mapping[Hashable, float]
+Terms = Hashable | Mapping[Any, float]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Estimate:
 
     def clip(self, low: float, high: float = math.inf) -> Estimate:
         return Estimate(*(min(max(x, low), high) for x in (self.estimate, self.low, self.high)))
+
+    def inverse(self) -> Estimate | None:
+        """None where the interval reaches zero, so that the inverse has no upper end."""
+        return Estimate(1 / self.estimate, 1 / self.high, 1 / self.low) if self.low > 0 else None
 
     def cells(self, form: Callable[[float], str] = figure) -> list[str]:
         return [form(self.estimate), f"{form(self.low)} to {form(self.high)}"]
@@ -102,6 +108,17 @@ class Moments:
     def ratio(self, above: Terms, below: Terms) -> Estimate | None:
         """None where the denominator is not above zero."""
         return self.mean(above, below) if self.total(below) > 1e-9 * self.rows else None
+
+    def product(self, above: Sequence[Hashable], below: Sequence[Hashable]) -> Estimate | None:
+        """Some totals multiplied, over as many others. None unless all are clearly above zero."""
+        powers = Counter(above)
+        powers.subtract(below)
+        totals = {name: self.total(name) for name, power in powers.items() if power}
+        if any(self.mean(name).low <= 0 for name in totals):
+            return None
+        value = math.prod(total ** powers[name] for name, total in totals.items())
+        log = self.mean({name: powers[name] * self.rows / total for name, total in totals.items()})
+        return Estimate(value, value * math.exp(log.low), value * math.exp(log.high))
 
     def chance_if_zero(self, terms: Terms) -> float:
         """The one-sided p-value against a mean that is zero or more."""

@@ -16,6 +16,7 @@ from truelift.display import Block, Shown, percent
 from truelift.evaluation.assumptions import AssumptionTest, Violation
 from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, Moments, plain, shown
+from truelift.evaluation.theory import hoeffding, worst_swing
 from truelift.feedback import InputError, counted, notice
 from truelift.models.auto import Auto
 from truelift.models.fitting import fit
@@ -31,6 +32,7 @@ class OfferStrata:
     """One offer in one set of rows. `withheld` says why a figure is None.
 
     `always_buyer_bounds` holds the always buyers' share even if the offer puts some people off.
+    `tail_bound` is the incentive paper's Theorem 3.4 for that share, at its worst case.
     """
 
     rows: int
@@ -39,6 +41,7 @@ class OfferStrata:
     violations: list[Violation] = field(default_factory=list)
     always_buyer_bounds: tuple[float, float] | None = None
     withheld: str | None = None
+    tail_bound: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -48,6 +51,7 @@ class OfferStrata:
             "withheld": self.withheld,
             "violations": [violation.to_dict() for violation in self.violations],
             "always_buyer_bounds": self.always_buyer_bounds,
+            "always_buyer_tail_bound": self.tail_bound,
         }
 
     def block(self, title: str) -> Block:
@@ -176,7 +180,8 @@ def strata_scores(piece: Piece) -> dict[Hashable, Array]:
     expected = identify(predicted, clip=False)
     columns["least"] = least * (expected["always_buyer"] > predicted.p10)
     columns["most"] = np.where(expected["coupon_buyer"] > 0, engaged_would_buy, piece.scores.p11)
-    arm = piece.rows.arm
+    arm, chance = piece.rows.arm, np.asarray(piece.rows.propensity)
+    columns["swing"] = worst_swing(predicted.mu0, predicted.p01, chance[:, :1], chance[:, 1:]) ** 2
     columns["sent"], columns["unsent"] = (
         arm[:, None] == np.arange(1, piece.offers + 1),
         np.tile(arm[:, None] == 0, piece.offers),
@@ -236,5 +241,11 @@ def _read_offer(
     if any(violation.kind == "reminder" for violation in violations):
         bounds = 0.0, moments.mean(("cvr", a)).high
     return OfferStrata(
-        moments.rows, {name: estimate(name) for name in STRATA}, rates, violations, bounds, withheld
+        moments.rows,
+        {name: estimate(name) for name in STRATA},
+        rates,
+        violations,
+        bounds,
+        withheld,
+        hoeffding(moments.total(("swing", a)), moments.rows, 0.05),
     )

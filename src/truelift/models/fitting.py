@@ -11,28 +11,51 @@ import numpy as np
 
 from truelift.data import checks
 from truelift.data.campaign import Campaign
-from truelift.data.rows import Layout, Rows
+from truelift.data.rows import FOLDS, Layout, Rows
 from truelift.feedback import InputError
+from truelift.models.learners import NCF
 from truelift.models.method import Method, cross_fit
 from truelift.models.model import Fold, Model
 from truelift.models.orders import OrderValues
-from truelift.models.propensity import assignment_of
+from truelift.models.propensity import assignment_of, check_overlap
 
 METHODS = {
     "auto": "auto.Auto",
+    "cf-mtl": "neural.methods.CFMTL",
+    "gci": "neural.methods.GCI",
+    "cf-or": "estimators.CFOR",
+    "cf-ips": "estimators.CFIPS",
+    "cf-dr": "estimators.CFDR",
+    "naive": "estimators.Naive",
+    "or": "estimators.OR",
+    "ips": "estimators.IPS",
+    "dr": "estimators.DR",
 }
 
 
-def method_named(name: str, **settings: Any) -> Method:
+def method_named(name: str, preset: str | None = None, **settings: Any) -> Method:
     """A method by its name on the command line. Settings that are None keep their defaults."""
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Choose from {', '.join(METHODS)}.")
+    if preset not in (None, "default", "paper"):
+        raise InputError(f"--preset must be default or paper; got {preset!r}.")
     module, _, kind = METHODS[name].rpartition(".")
     method = getattr(importlib.import_module(f"truelift.models.{module}"), kind)
     given = {setting: value for setting, value in settings.items() if value is not None}
-    if foreign := given.keys() - {field.name for field in fields(method)}:
-        raise InputError(f"--{min(foreign)} does not apply to --method {name}. Leave it out.")
-    return method(**given)
+    known, paper = {field.name for field in fields(method)}, preset == "paper"
+    if "learner" in known and (paper or "device" in given or given.get("learner") == "ncf"):
+        if given.setdefault("learner", "ncf") == "ncf":
+            given["learner"], paper = (
+                (NCF.paper if paper else NCF)(device=given.pop("device", "auto")),
+                False,
+            )
+    if foreign := (given.keys() - known) | (
+        {"preset"} if paper and not hasattr(method, "paper") else set()
+    ):
+        raise InputError(
+            f"--{min(foreign).replace('_', '-')} does not apply to this --method. Leave it out."
+        )
+    return (method.paper if paper else method)(**given)
 
 
 def fit(
@@ -58,13 +81,18 @@ def fit(
     layout = Layout.learn(campaign, seed, within)
     rows = layout.training_rows(campaign)
     checks.check(layout, rows)
-    rows = assignment_of(campaign, layout, rows).apply(rows)
-
-    def learn(own: Rows, rng: np.random.Generator) -> Fold:
-        chances = chosen.learn(own, layout, rng)
-        return Fold(chances, None if own.revenue is None else OrderValues.learn(own, layout, rng))
-
-    folds = cross_fit(learn, rows, seed, "Fitting", chosen.parallel_folds)
+    check_overlap(layout, rows)
+    if chosen.needs_propensity:
+        rows = assignment_of(campaign, layout, rows).apply(rows)
+    orders: list[Any] = [None] * FOLDS
+    if rows.revenue is not None:
+        orders = cross_fit(
+            lambda own, rng: OrderValues.learn(own, layout, rng),
+            rows,
+            seed,
+            "Learning order values",
+        )
+    folds = list(map(Fold, chosen.learn_folds(rows, layout), orders))
     arm_rows = np.bincount(campaign.cells["arm"], campaign.cells["rows"]).astype(int).tolist()
     return Model(chosen.name, chosen.ranking, layout, folds, arm_rows, _order_spread(rows))
 

@@ -36,11 +36,17 @@ class Method(ABC):
 
     name: ClassVar[str]
     ranking: ClassVar[Ranking] = "profit"
-    parallel_folds: ClassVar[bool] = True
+    needs_propensity: ClassVar[bool] = False
 
     @abstractmethod
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
         """Fit once, on these rows alone."""
+
+    def learn_folds(self, rows: Rows, layout: Layout) -> list[Predictor]:
+        """For each fold, a fit on the other folds."""
+        return cross_fit(
+            lambda own, rng: self.learn(own, layout, rng), rows, layout.seed, "Fitting"
+        )
 
     def fit(self, campaign: Campaign, *, seed: int = 0) -> Model:
         """Check the campaign, then fit once for each fold."""
@@ -73,24 +79,22 @@ def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
+def seeded(*seeds: int) -> np.random.Generator:
+    return np.random.default_rng([seed % 2**64 for seed in seeds])
+
+
 def cross_fit(
-    learn: Callable[[Rows, np.random.Generator], T],
-    rows: Rows,
-    seed: int,
-    label: str,
-    parallel: bool = True,
+    learn: Callable[[Rows, np.random.Generator], T], rows: Rows, seed: int, label: str
 ) -> list[T]:
     """For each fold, what `learn` makes of the other folds."""
     with progress(label, FOLDS) as step:
 
         def without(fold: int) -> T:
-            learned = learn(rows[rows.fold != fold], np.random.default_rng([seed % 2**64, fold]))
+            learned = learn(rows[rows.fold != fold], seeded(seed, fold))
             step(1)
             return learned
 
-        return (
-            in_parallel(without, range(FOLDS)) if parallel else [without(f) for f in range(FOLDS)]
-        )
+        return in_parallel(without, range(FOLDS))
 
 
 def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 2048) -> Any:

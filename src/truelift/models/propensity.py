@@ -12,16 +12,17 @@ from truelift.data import checks
 from truelift.data.campaign import Campaign
 from truelift.data.features import Encoder, Features
 from truelift.data.rows import FOLDS, Layout, Rows
-from truelift.feedback import InputError, counted, notice, quoted
+from truelift.feedback import InputError, notice, quoted
 from truelift.models.engine.problem import Head, Problem, sigmoid
 from truelift.models.engine.stack import Stack, Training, fit_stack
-from truelift.models.method import by_fold, cross_fit, in_chunks
+from truelift.models.method import by_fold, cross_fit, in_chunks, seeded
 
 SUPPORT = (
     0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 )
 _DETERMINED = 0.99
 _EFFORT = 0.5
+_TRIAL_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -66,24 +67,21 @@ class Assignment:
     @classmethod
     def of(cls, layout: Layout, rows: Rows) -> Assignment:
         """Learn or verify the propensity, and refuse a log whose arms cannot be compared."""
-        shares = arm_shares(rows, layout)
-        if rows.propensity is not None:
-            checks.check_given_propensity(layout, rows)
-            assignment = cls(shares, None)
-        else:
-            assignment = cls(shares, _learn(layout, rows, shares))
-        assignment._check_overlap(layout, assignment.apply(rows))
-        return assignment
+        shares, trial = arm_shares(rows, layout), check_overlap(layout, rows)
+        if trial is None:
+            return cls(shares, None)
+        if not trial.stacks:
+            return cls(shares, [trial] * FOLDS)
+
+        def learn(own: Rows, rng: np.random.Generator) -> Propensity:
+            return Propensity.learn(own, layout.encoder, shares, rng)
+
+        return cls(shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer"))
 
     @property
     def kind(self) -> str:
         """`stated`, `random` (no feature bears on the arm) or `learned`."""
         return "stated" if self.folds is None else "learned" if self.folds[0].stacks else "random"
-
-    @property
-    def floors(self) -> Array:
-        """The least chance of each arm that a supported row can have."""
-        return SUPPORT * self.shares
 
     def apply(self, rows: Rows) -> Rows:
         """The rows with their held-out propensities."""
@@ -91,43 +89,60 @@ class Assignment:
             rows if self.folds is None else replace(rows, propensity=by_fold([*self.folds], rows))
         )
 
-    def supported(self, rows: Rows) -> Array:
-        return (rows.propensity >= self.floors).all(axis=1)
 
-    def _check_overlap(self, layout: Layout, rows: Rows) -> None:
-        supported, treated = self.supported(rows), rows.arm > 0
-        separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)
-        # A plan with a little exploration separates the arms well, and still compares every row.
-        hopeless = separation > _DETERMINED and supported.mean() < 0.9
-        if hopeless or np.bincount(rows.arm[supported], minlength=len(self.shares)).min() < 10:
-            names = checks.likeliest_deciders(layout, rows, treated)
-            cause = quoted(names) if self.folds else "--propensity"
-            raise InputError(
-                f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "
-                f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
-                "that is how the offer was assigned, the next campaign needs a random holdout."
-            )
-        if left_out := round(rows.weight[~supported].sum()):
-            names = checks.likeliest_deciders(layout, rows, ~supported)
-            notice(
-                f"{counted(left_out)} ({left_out / rows.weight.sum():.1%}) had almost no chance of "
-                f"one of the arms (see {quoted(names, 3)}). Estimates leave them out."
-            )
+def supported(rows: Rows, shares: Array) -> Array:
+    """Which rows had a real chance of every arm."""
+    return np.asarray((rows.propensity >= SUPPORT * shares).all(axis=1))
 
 
-def _learn(layout: Layout, rows: Rows, shares: Array) -> list[Propensity]:
-    """A fit for each fold, unless a first one predicts held-out arms no better than the shares do."""
+def check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
+    """Refuse arms that cannot be compared. Where no propensity is stated, gives a trial fit of it."""
+    shares, trial = arm_shares(rows, layout), None
+    if rows.propensity is None:
+        trial, rows = _trial(layout, rows, shares)
+    else:
+        checks.check_given_propensity(layout, rows)
+    comparable, treated = supported(rows, shares), rows.arm > 0
+    if len(np.unique(rows.arm)) < len(shares):
+        return trial
+    separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)
+    # A plan with a little exploration separates the arms well, and can still compare every row.
+    if (separation > _DETERMINED and comparable.mean() < 0.9) or len(
+        np.unique(rows.arm[comparable])
+    ) < len(shares):
+        cause = (
+            quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
+        )
+        raise InputError(
+            f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "
+            f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
+            "that is how the offer was assigned, the next campaign needs a random holdout."
+        )
+    if (thin := np.average(~comparable, weights=rows.weight)) > 0.002:
+        names = checks.likeliest_deciders(layout, rows, ~comparable)
+        notice(
+            f"About {thin:.1%} of the rows had almost no chance of one of the arms (see "
+            f"{quoted(names, 3)}). Estimates leave such rows out, and say nothing of them."
+        )
+    return trial
 
-    def learn(own: Rows, rng: np.random.Generator) -> Propensity:
-        return Propensity.learn(own, layout.encoder, shares, rng)
 
-    trial = learn(rows[rows.fold != 0], np.random.default_rng(layout.seed % 2**64))
-    held = rows[rows.fold == 0]
-    chance = in_chunks(trial, held.x)[np.arange(len(held)), held.arm]
-    gain = held.weight * np.log(chance.clip(min=1e-9) / shares[held.arm])
-    if gain.sum() <= 1 + np.sqrt((gain**2).sum()):
-        return [Propensity(shares, [])] * FOLDS
-    return cross_fit(learn, rows, layout.seed, "Learning who was sent the offer")
+def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]:
+    """A fit, and held-out rows with its propensities. It is the plain shares if those do as well."""
+    rng = seeded(layout.seed)
+    some = rng.random(len(rows)) * len(rows) < _TRIAL_ROWS
+    trial = Propensity.learn(rows[some & (rows.fold != 0)], layout.encoder, shares, rng)
+    held = rows[some & (rows.fold == 0)]
+    chances = in_chunks(trial, held.x)
+    gain = held.weight * np.log(
+        chances[np.arange(len(held)), held.arm].clip(min=1e-9) / shares[held.arm]
+    )
+    if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (
+        layout.encoder.indexed and not some.all()
+    ):
+        trial = Propensity(shares, [])
+        chances = trial(held.x)
+    return trial, replace(held, propensity=chances)
 
 
 def arm_shares(rows: Rows, layout: Layout) -> Array:

@@ -39,7 +39,7 @@ def buying(arm: Array, engaged: Array, k: Array | None, offers: int) -> Array:
     sent, own = arm > 0, _by_offer(arm, offers)
     loading = [np.ones(len(arm)), engaged, *(engaged & each for each in own)]
     if k is not None:
-        loading += [sent, *own, -k * (sent & ~engaged)]
+        loading += [sent, *own, sent * (engaged - k) if K("ck", 0) else -k * (sent & ~engaged)]
     return np.array(loading, np.float32)
 
 
@@ -82,7 +82,9 @@ class Response:
             k = sigmoid((f.T * problem.loading).sum(axis=0))
         heads = [Head(rank=rank), Head(rank=rank), *departures]
         if engagement:
-            heads += [Head(doubted=True)] * (1 + len(departures)) + [Head(doubted=K("sd", 0) > 0)]
+            heads += [Head(doubted=True)] * (1 + len(departures)) + [
+                Head(doubted=K("sd", 0) > 0, belief=K("sbel", 1))
+            ]
         problem = Problem(heads, buying(rows.arm, rows.engaged, k, offers), rows.bought, weight)
         return cls(sent, take, fit_stack(data, problem, effort, rng, last=True)[0], offers)
 
@@ -105,5 +107,8 @@ class Response:
         else:
             k = np.ones((len(x), 1))
         f, _ = self.buy(x)
-        ignoring, engaging = sigmoid(f @ ignores - k * f[:, -1:]), sigmoid(f @ engages)
+        ignoring, engaging = (
+            sigmoid(f @ ignores - k * f[:, -1:]),
+            sigmoid(f @ engages - k * f[:, -1:] * (K("ck", 0) * bool(self.take))),
+        )
         return Cells.of(sigmoid(f[:, 0]), (1 - k) * ignoring, k * (1 - engaging), k * engaging)

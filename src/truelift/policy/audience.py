@@ -15,7 +15,7 @@ from truelift.data.rows import CLUSTER, KEY, content_hash, identity
 from truelift.data.shards import ROW, LocalShards, Shards, pack, unpack
 from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading
-from truelift.data.writing import check_format, write_table
+from truelift.data.writing import write_table
 from truelift.economics import Incentive
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike, refuse_overwrite
@@ -127,6 +127,11 @@ def save(shards: Shards, path: PathLike, table: Table) -> None:
     write_table(shards, path)
 
 
+def hand_over(shards: Shards, table: Table, out: PathLike | None) -> Any:
+    """The rows as the caller's kind of table or, with `out`, streamed to that file."""
+    return shards.deliver(table.kind) if out is None else save(shards, out, table)
+
+
 def score(
     model: Model, audience: Source, *, out: PathLike | None = None, reading: Reading | None = None
 ) -> Any:
@@ -136,7 +141,4 @@ def score(
     also has its own, such as `uplift_off10`. With `out`, the rows stream to that file instead.
     """
     table = open_audience(model, audience, (), reading)
-    if out is None:
-        return scores(model, table).deliver(table.kind)
-    check_format(out)
-    return save(scores(model, table), out, table)
+    return hand_over(scores(model, table), table, out)

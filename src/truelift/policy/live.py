@@ -72,8 +72,7 @@ class Policy(Shown):
         table = scored.open_audience(
             self.model, audience, self.valuation.incentive.columns, reading
         )
-        decisions = self._decisions(table)
-        return decisions.deliver(table.kind) if out is None else scored.save(decisions, out, table)
+        return scored.hand_over(self._decisions(table), table, out)
 
     def save(self, path: PathLike) -> None:
         """Write the policy file, which holds the model too."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from truelift.evaluation.diagnostics import Diagnostics
     from truelift.evaluation.moments import Estimate
     from truelift.evaluation.population import OfferStrata, Strata
+    from truelift.evaluation.pricing import Prices
     from truelift.evaluation.profit import Evaluation, Outcome
 
 # From Okabe and Ito's palette. Lines also differ in their dashes, for print and for any eyes.
@@ -50,17 +51,17 @@ def label(text: str, most: int = 24) -> str:
     return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
 
 
-def _amounts(axis: Any) -> None:
+def show_amounts(axis: Any) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
 
-def _shares(axis: Any) -> None:
+def show_shares(axis: Any) -> None:
     axis.set_major_formatter(
         FuncFormatter(lambda value, _: f"{100 * value:.6g}%" if abs(value) > 1e-12 else "0%")
     )
 
 
-def _names(ax: Axes, names: Sequence[str]) -> None:
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.set_yticks(range(len(names)), [label(name) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
 
@@ -69,7 +70,7 @@ def whiskers(estimates: Sequence[Estimate]) -> Any:
     return np.array([(e.estimate - e.low, e.high - e.estimate) for e in estimates]).T
 
 
-def _legend(ax: Axes) -> None:
+def legend(ax: Axes) -> None:
     ax.legend(
         frameon=False, loc="lower center", bbox_to_anchor=(0.42, 1), ncols=2, fontsize="small"
     )
@@ -97,7 +98,7 @@ def strata(result: Strata | OfferStrata, ax: Axes | None = None) -> Axes:
             textcoords="offset points",
             va="center",
         )
-    _names(ax, [NAMES[name] for name in shares])
+    name_rows(ax, [NAMES[name] for name in shares])
     ax.set(xlim=(0, 1.2 * max(v.high for v in values)), xticks=[], xlabel="Share of people")
     return ax
 
@@ -125,11 +126,11 @@ def waste(plans: Mapping[str, Outcome], ax: Axes | None = None, *, scale: float 
         edgecolor="white",
         label="The rest",
     )
-    _names(ax, list(plans))
-    _amounts(ax.xaxis)
+    name_rows(ax, list(plans))
+    show_amounts(ax.xaxis)
     ax.xaxis.set_major_locator(MaxNLocator(4))
     ax.set_xlabel("Spend")
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -140,7 +141,7 @@ def _band(ax: Axes, x: Any, estimates: Sequence[Estimate], scale: float, name: s
     ax.fill_between(x, low, high, color=BLUE, alpha=0.16, linewidth=0)
     ax.plot(x, middle, color=BLUE, linewidth=2.2, label=name, zorder=3)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    _amounts(ax.yaxis)
+    show_amounts(ax.yaxis)
 
 
 def profit_curve(
@@ -192,13 +193,13 @@ def profit_curve(
         clip_on=False,
         label="This plan",
     )
-    (_amounts if by_spend else _shares)(ax.xaxis)
+    (show_amounts if by_spend else show_shares)(ax.xaxis)
     ax.set(
         xlabel="Spend" if by_spend else "Share of rows sent to",
         ylabel="Extra profit",
         xlim=(0, None if by_spend else 1),
     )
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -219,9 +220,9 @@ def qini(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
         color=GREY,
         label="At random",
     )
-    _shares(ax.xaxis)
+    show_shares(ax.xaxis)
     ax.set(xlabel="Share of rows sent to", ylabel="Extra conversions per 1,000 rows", xlim=(0, 1))
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -240,10 +241,10 @@ def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     ax.axline(
         (predicted[0], predicted[0]), slope=1, color=GREY, linestyle=":", label="As predicted"
     )
-    _shares(ax.xaxis)
-    _shares(ax.yaxis)
+    show_shares(ax.xaxis)
+    show_shares(ax.yaxis)
     ax.set(xlabel="Predicted uplift", ylabel="Held-out uplift")
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -253,10 +254,10 @@ def overlap(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     edges = np.linspace(0, 1, len(sent) + 1)
     ax.stairs(sent, edges, fill=True, color=SKY, label="Sent")
     ax.stairs(unsent, edges, color=INK, linewidth=1.4, label="Not sent")
-    _shares(ax.xaxis)
-    _amounts(ax.yaxis)
+    show_shares(ax.xaxis)
+    show_amounts(ax.yaxis)
     ax.set(xlabel="Chance of being sent an offer", ylabel="Rows", xlim=(0, 1))
-    _legend(ax)
+    legend(ax)
     return ax
 
 
@@ -283,7 +284,40 @@ def balance(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
         clip_on=False,
     )
     ax.axvline(0.1, color=GREY, linestyle=":")
-    _names(ax, [b.feature for b in worst])
+    name_rows(ax, [b.feature for b in worst])
     ax.set(xlabel="Gap, in standard deviations", xlim=(0, None))
-    _legend(ax)
+    legend(ax)
+    return ax
+
+
+def free_riders(prices: Prices, ax: Axes | None = None) -> Axes:
+    """Each ad's free-rider share against its conversions, as in the ad paper's Figure 3."""
+    ax = canvas(ax)
+    ads = [
+        (name, ad.conversions, share)
+        for name, ad in prices.ads.items()
+        if (share := ad.metrics.rates["free_rider_share"])
+    ]
+    if ads:
+        _, volumes, shares = zip(*ads, strict=True)
+        ax.errorbar(
+            volumes,
+            [share.estimate for share in shares],
+            whiskers(shares),
+            fmt="o",
+            color=BLUE,
+            clip_on=False,
+        )
+    for name, volume, share in sorted(ads, key=lambda ad: -ad[1])[:10]:
+        ax.annotate(
+            label(name, 16),
+            (volume, share.estimate),
+            (6, 3),
+            textcoords="offset points",
+            fontsize="small",
+        )
+    show_amounts(ax.xaxis)
+    show_shares(ax.yaxis)
+    ax.set(xlabel="Conversions after a click", ylabel="Free-rider share", ylim=(0, 1))
+    ax.set_xlim(0, 1.25 * max((ad.conversions for ad in prices.ads.values()), default=0) + 1)
     return ax

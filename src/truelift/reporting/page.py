@@ -16,6 +16,8 @@ from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.heldout import HeldOut
 from truelift.evaluation.policies import Judge
+from truelift.data.writing import write_table
+from truelift.evaluation.pricing import Prices
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
@@ -182,3 +184,12 @@ def _terms(summary: Summary) -> list[tuple[str, str]]:
         ("Method", summary.model.method),
         ("Features used", ", ".join(summary.model.features) or "none"),
     ]
+
+
+def save_prices(prices: Prices, path: PathLike) -> None:
+    """As a page with the chart where the path ends in `.html`, and otherwise as a table."""
+    if not str(path).lower().endswith(".html"):
+        return write_table([prices.table], path)
+    from truelift.reporting import charts
+
+    return write_text(path, render("prices.html", prices=prices, charts=charts))

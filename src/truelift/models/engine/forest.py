@@ -85,7 +85,7 @@ def boost(
     target: Array,
     weight: Array,
     rng: np.random.Generator,
-    **settings: Any,
+    proof: float = 1.0,
 ) -> Forest | None:
     """Weighted least squares from zero, for as long as held-out rows gain. None if they never do."""
     import lightgbm
@@ -112,7 +112,7 @@ def boost(
         "force_col_wise": True,
         "verbose": -1,
         "bin_construct_sample_cnt": 20_000,
-    } | settings
+    }
     train, check = (
         lightgbm.Dataset(
             bins[rows].astype(np.float32),
@@ -128,4 +128,4 @@ def boost(
     sample = np.flatnonzero(held)[:100_000]
     guess = forest(bins[sample])
     gain = weight[sample] * guess * (2 * target[sample] - guess)
-    return forest if gain.sum() > K("tz", 1.0) * np.sqrt((gain**2).sum()) else None
+    return forest if gain.sum() > proof * np.sqrt((gain**2).sum()) else None

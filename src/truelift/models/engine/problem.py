@@ -18,6 +18,7 @@ class Head:
 
     doubted: bool = False
     rank: int | None = None
+    belief: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -259,11 +259,11 @@ class Search:
         flat = [not term.shapes and not heads[term.head].doubted for term in terms]
         beliefs = [
             _BELIEF[Kind(kind)]
-            * K("belief", 1.0)
+            * K("belief", 1.7)
             * (
                 1
                 if kind == Kind.LEVEL
-                else (K("doubt", 0.1) if heads[head].doubted else 1)
+                else (K("doubt", 0.1) if heads[head].doubted else heads[head].belief)
                 * ((0.5, 1, 1) if kind in (Kind.LINE, Kind.FLAG) else (0.1, 0.3, 1))[standing]
             )
             for head, kind, standing in places
@@ -299,7 +299,7 @@ class Search:
             moment += design @ working[part]
         start = np.array([max(self.variance.get(term, K("v0", 0.003)), 1e-5) for term in terms])
         weights, variance, trust = shrink(
-            gram, moment, self._families(terms), start, int(K("inner", 12))
+            gram, moment, self._families(terms), start, int(K("inner", 6))
         )
         kept = np.flatnonzero(
             (trust > K("keep", 0.03)) | np.array([not term.shapes for term in terms])

@@ -63,6 +63,13 @@ class Axis:
         upper = np.linalg.qr(powers * np.sqrt(known)[:, None], "r")
         curves = (powers @ np.linalg.pinv(upper)).T[1:].clip(-4, 4)
         curves[:, MISSING] = 0
+        if 1 < np.count_nonzero(shares[1:]) - 1 < K("few", 4):
+            levels = np.flatnonzero(shares[1:]) + 1
+            return [
+                *shapes,
+                (Kind.LINE, curves[0]),
+                *((Kind.FLAG, flag(np.arange(BINS) == level, shares)) for level in levels),
+            ]
         kinds = [Kind.LINE, Kind.BEND, *[Kind.WAVE] * degree]
         return [*shapes, *zip(kinds, curves, strict=False)]
 

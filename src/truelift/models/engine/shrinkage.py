@@ -38,7 +38,10 @@ def shrink(
     chances of mattering. `variance` is where to start from."""
     free, family = families.family == FLAT, families.family
     belief = families.belief[:, None]
-    guess = K("hyper", 4.0) * (belief * _SLAB + (1 - belief) * (_SPREADS == 0))
+    guess = K("hyper", 8.0) * (
+        belief * (lambda s: s / s.sum())(_SLAB * K("tilt", 0.7) ** np.arange(7))
+        + (1 - belief) * (_SPREADS == 0)
+    )
     member = (family == np.arange(len(belief))[:, None]).astype(float)
     mixture, variance = guess / guess.sum(axis=1, keepdims=True), np.where(free, 25, variance)
     for _ in range(rounds):

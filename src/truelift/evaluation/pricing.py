@@ -1,0 +1,310 @@
+"""What an advertiser's bill really bought, and the same deal on another billing basis."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelift.cells import Array, Cells
+from truelift.data import values
+from truelift.data.campaign import Campaign
+from truelift.data.values import Reading
+from truelift.display import Block, Shown, figure, percent
+from truelift.economics import Amount, Cash, Coupon, Incentive
+from truelift.evaluation.assumptions import AssumptionTest
+from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.moments import Estimate, Moments, plain, shown
+from truelift.evaluation.population import OfferStrata, read_strata, segment_moments, strata_scores
+from truelift.feedback import InputError
+from truelift.models.fitting import fit
+from truelift.models.model import Model
+from truelift.policy.allocation import untied
+from truelift.policy.audience import amounts
+
+BASES = ("cpm", "cpc", "cpa")
+ALL = "all"
+
+
+def billing(basis: str, bid: Amount) -> Incentive:
+    """A bill is an incentive: per click it is cash, per action a coupon, per impression a send cost."""
+    if basis not in BASES:
+        raise InputError(f"--basis must be cpm, cpc or cpa; got {basis!r}.")
+    return (
+        Cash(margin=0, send_cost=bid)
+        if basis == "cpm"
+        else (Cash if basis == "cpc" else Coupon)(margin=0, cost=bid)
+    )
+
+
+def billed(cells: Cells) -> dict[str, Array]:
+    """What each basis charges for, an impression."""
+    return {"cpm": np.full(len(cells), 1e-3), "cpc": cells.engagement[:, 0], "cpa": cells.p11[:, 0]}
+
+
+@dataclass(frozen=True)
+class AdPrice:
+    """One ad or advertiser. A figure that the data cannot support is None.
+
+    Attributes:
+        metrics: The strata, and the rates of the ad paper's Table 2.
+        conversions: The logged conversions that followed a click.
+        bill: What the logged impressions cost.
+        free_rider_bill: The share of the bill that paid for free riders.
+        cost_per_true_conversion: The bill over the conversions that the ad caused.
+        equivalent: For each basis, the price that gives the same bill on the same impressions.
+        retargeted: The price that keeps the cost of a true conversion, when impressions go to the
+            likeliest clickers under `cpc`, the likeliest converters under `cpa`, and anyone under `cpm`.
+        bid_times_tcvr: What the ads are ranked by.
+    """
+
+    metrics: OfferStrata
+    conversions: int
+    bill: float
+    free_rider_bill: Estimate | None
+    cost_per_true_conversion: Estimate | None
+    equivalent: dict[str, Estimate | None]
+    retargeted: dict[str, Estimate | None]
+    bid_times_tcvr: Estimate
+
+    def figures(self) -> dict[str, Estimate | None]:
+        own = {
+            name: getattr(self, name)
+            for name in ("free_rider_bill", "cost_per_true_conversion", "bid_times_tcvr")
+        }
+        for kind in ("equivalent", "retargeted"):
+            own |= {f"{kind}_{basis}": price for basis, price in getattr(self, kind).items()}
+        return own
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {name: plain(value) for name, value in self.figures().items()}
+        return (
+            self.metrics.to_dict() | {"conversions": self.conversions, "bill": self.bill} | figures
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Prices(Shown):
+    """The `ads`, from the highest bid times TCVR to the lowest."""
+
+    ads: dict[str, AdPrice]
+    basis: str
+    reach: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "basis": self.basis,
+            "reach": self.reach,
+            "ads": {n: ad.to_dict() for n, ad in self.ads.items()},
+        }
+
+    @property
+    def table(self) -> pl.DataFrame:
+        """One row for each ad, with a `_low` and a `_high` column for each estimate."""
+        rows = []
+        for rank, (name, ad) in enumerate(self.ads.items(), 1):
+            row: dict[str, Any] = {
+                "rank": rank,
+                "ad": name,
+                "rows": ad.metrics.rows,
+                "conversions": ad.conversions,
+                "bill": ad.bill,
+            }
+            for column, value in (ad.metrics.rates | ad.figures()).items():
+                bounds = (value.estimate, value.low, value.high) if value else (None,) * 3
+                row |= dict(zip((column, f"{column}_low", f"{column}_high"), bounds, strict=True))
+            rows.append(row)
+        return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
+
+    def blocks(self) -> list[Block]:
+        def block(title: str, columns: dict[str, Any], notes: list[str]) -> Block:
+            header = ["", *(word for name in columns for word in (name, "95% interval"))]
+            rows = [
+                [n, *(c for own in columns.values() for c in own(ad))] for n, ad in self.ads.items()
+            ]
+            return Block(title, header, rows, notes)
+
+        def rate(name: str) -> Any:
+            return lambda ad: shown(ad.metrics.rates[name], percent)
+
+        def priced(name: str, form: Any = figure) -> Any:
+            return lambda ad: shown(ad.figures()[name], form)
+
+        others = [basis for basis in BASES if basis != self.basis]
+        withheld = [
+            f"{name}: {ad.metrics.withheld}" for name, ad in self.ads.items() if ad.metrics.withheld
+        ]
+        bill = {
+            "bill": lambda ad: [figure(ad.bill), "as logged"],
+            "to free riders": priced("free_rider_bill", percent),
+            "a true conversion": priced("cost_per_true_conversion"),
+        }
+        unproven = ["n/a: the log cannot show that the ad caused any conversion."]
+        return [
+            block(
+                f"The {self.basis} bill, best bid x TCVR first",
+                bill,
+                unproven * any(not ad.cost_per_true_conversion for ad in self.ads.values()),
+            ),
+            block(
+                "Rates, an impression",
+                {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")},
+                [],
+            ),
+            block(
+                "Of the clicks and conversions",
+                {"LATE": rate("late"), "free riders": rate("free_rider_share")},
+                withheld[:10],
+            ),
+            block(
+                "The same bill on another basis", {b: priced(f"equivalent_{b}") for b in others}, []
+            ),
+            block(
+                "The same cost of a true conversion, if targeting follows the basis",
+                {b: priced(f"retargeted_{b}") for b in others},
+                [
+                    f"Under cpc and cpa, impressions go to the {self.reach:.0%} likeliest to be billed."
+                ],
+            ),
+        ]
+
+
+def price(
+    campaign: Campaign,
+    *,
+    basis: str,
+    bid: Amount,
+    by: str | None = None,
+    reach: float = 0.5,
+    model: Model | None = None,
+    seed: int = 0,
+) -> Prices:
+    """For each ad or advertiser, what its bill bought. A sent row is an impression, and engagement a click.
+
+    Args:
+        campaign: The log, with one offer: the ad was shown.
+        basis: What the bid is paid for: `cpc` (a click), `cpa` (a conversion after a click) or `cpm`
+            (a thousand impressions).
+        bid: A number or a column.
+        by: The column that names the ad or the advertiser.
+        reach: The share of rows that get an impression when targeting follows the basis.
+        model: Reuse a fitted model.
+        seed: Sets the folds.
+    """
+    terms = billing(basis, bid)
+    if len(campaign.arms.offers) > 1 or not campaign.roles.engagement:
+        raise InputError(
+            "Pricing needs clicks as --engagement, and a --treatment of shown or not. Name the ad with --by."
+        )
+    if not 0 < reach <= 1:
+        raise InputError("--reach is a share of the rows, such as 50%.")
+    carry = [*terms.columns, *([by] if by else [])]
+    campaign.table.find(carry)
+    held = HeldOut.of(model or fit(campaign, seed=seed), campaign, carry)
+    test = AssumptionTest.of(held)
+    scores = _Scores(terms, basis, bid, by, held.reading, test, _bars(held.sample, by, reach))
+    groups = segment_moments(held, scores, by) if by else {ALL: held.moments(scores)}
+    ads = {
+        name: _read(own, *read_strata(own, test, len(groups)).values(), basis)
+        for name, own in groups.items()
+    }
+    return Prices(
+        dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach
+    )
+
+
+def _appeal(piece: Piece, by: str | None) -> pl.DataFrame:
+    """Each row's ad and fold, and how a platform would rank it under each basis."""
+    key = piece.rows.key
+    ranks = {
+        basis: untied(rate[:, None], key, 0)[:, 0]
+        for basis, rate in billed(piece.predicted).items()
+        if basis != "cpm"
+    }
+    ad = values.labels(piece.frame[by]).fill_null("") if by else np.zeros(len(piece))
+    return pl.DataFrame({"ad": ad, "fold": piece.rows.fold, **ranks})
+
+
+def _bars(sample: Piece, by: str | None, reach: float) -> pl.DataFrame:
+    return (
+        _appeal(sample, by)
+        .group_by("ad", "fold")
+        .agg(pl.all().quantile(1 - reach, "lower").name.suffix("_bar"))
+    )
+
+
+@dataclass(frozen=True)
+class _Scores:
+    terms: Incentive
+    basis: str
+    bid: Amount
+    by: str | None
+    reading: Reading
+    test: AssumptionTest
+    bars: pl.DataFrame
+
+    def __call__(self, piece: Piece) -> dict[Hashable, Array]:
+        own, scores, sent = (
+            amounts(piece.frame, self.terms, self.reading),
+            piece.scores,
+            piece.rows.arm > 0,
+        )
+        unit = 1e-3 if self.basis == "cpm" else 1.0
+
+        def bill(cells: Cells) -> Array:
+            return unit * self.terms.money(cells, [ALL], own).spend[:, 0]
+
+        observed, bid = (
+            piece.rows.observed(1),
+            own[self.bid] if isinstance(self.bid, str) else self.bid,
+        )
+        riders = scores.free_riders()
+        columns: dict[Hashable, Array] = {
+            "bill": bill(scores),
+            "rider bill": bid * unit * riders.p11[:, 0],
+            "logged bill": sent * bill(observed),
+            "logged conversions": sent * observed.p11[:, 0],
+            "value": bid * scores.uplift[:, 0],
+        }
+        appeal = _appeal(piece, self.by).join(
+            self.bars, ["ad", "fold"], "left", maintain_order="left"
+        )
+        for basis, units in billed(scores).items():
+            reached = (
+                basis == "cpm"
+                or (appeal[basis] >= appeal[f"{basis}_bar"]).fill_null(True).to_numpy()
+            )
+            columns |= {
+                basis: units,
+                (basis, "units"): reached * units,
+                (basis, "true"): reached * scores.uplift[:, 0],
+            }
+            if basis == self.basis:
+                columns["targeted bill"] = reached * columns["bill"]
+        return columns | strata_scores(piece) | self.test.scores(piece)
+
+
+def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
+    comparable = metrics.rates["uplift"] is not None
+    riders = moments.ratio("rider bill", "bill") if comparable and not metrics.withheld else None
+    true_per_bill = moments.ratio(("uplift", 0), "bill") if comparable else None
+    return AdPrice(
+        metrics,
+        round(moments.total("logged conversions")),
+        moments.total("logged bill"),
+        riders.clip(0, 1) if riders else None,
+        true_per_bill.inverse() if true_per_bill else None,
+        {other: moments.product(["bill"], [other]) for other in BASES},
+        {
+            other: moments.product(
+                ["targeted bill", (other, "true")], [(basis, "true"), (other, "units")]
+            )
+            if comparable
+            else None
+            for other in BASES
+        },
+        moments.mean("value"),
+    )

@@ -1,0 +1,166 @@
+"""The incentive paper's plug-in estimators, and the baselines that it compares them with.
+
+A baseline learns what its counterfactual twin learns, and differs in what it ranks by.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from truelift.cells import Array, Cells
+from truelift.data.features import Features
+from truelift.data.rows import Layout, Rows
+from truelift.feedback import InputError
+from truelift.models.learners import Fitted, regress
+from truelift.models.method import Method, Predictor, Ranking, in_chunks
+
+
+@dataclass(frozen=True)
+class ByArm:
+    """`mu0` from the controls, and three cells from the rows of each offer."""
+
+    control: Fitted
+    offers: list[Fitted]
+    engagement: bool
+
+    def predict(self, x: Features) -> Cells:
+        p01, p10, p11 = np.array([fit(x) for fit in self.offers]).transpose(2, 1, 0)
+        return _valid(self.control(x), p01, p10, p11, self.engagement)
+
+
+@dataclass(frozen=True)
+class FromScores:
+    """Per-row scores regressed on the features. Uplift is one of them, so it is smoothed directly."""
+
+    fit: Fitted
+    engagement: bool
+
+    def predict(self, x: Features) -> Cells:
+        values = self.fit(x)
+        mu0, (uplift, p10, p11) = values[:, :1].clip(0, 1), np.split(values[:, 1:], 3, axis=1)
+        return _valid(mu0, mu0 + uplift - p11.clip(min=0), p10, p11.clip(min=0), self.engagement)
+
+
+def _valid(mu0: Array, p01: Array, p10: Array, p11: Array, engagement: bool) -> Cells:
+    """The purchases of the treated stay as estimated, wherever they have to be put."""
+    mu1 = (p01 + p11).clip(0, 1)
+    p11 = p11.clip(0, mu1) if engagement else mu1
+    return Cells.of(mu0.clip(0, 1), mu1 - p11, p10.clip(0, 1 - mu1) if engagement else 1 - mu1, p11)
+
+
+@dataclass(frozen=True)
+class CFOR(Method):
+    """Counterfactual outcome regression: a regression for each cell, in its own arm.
+
+    Attributes:
+        learner: `"lightgbm"`, `NCF()`, or a scikit-learn learner. By default NCF where there are
+            user or item ids, and otherwise LightGBM.
+    """
+
+    learner: Any = None
+
+    name: ClassVar[str] = "cf-or"
+
+    def __post_init__(self) -> None:
+        if self.learner not in (None, "lightgbm") and not any(
+            hasattr(self.learner, m) for m in ("regress", "get_params")
+        ):
+            raise InputError(
+                f"The learner must be 'lightgbm', NCF() or a scikit-learn learner; got {self.learner!r}."
+            )
+
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
+        def fit(arm: int) -> Fitted:
+            own = rows[rows.arm == arm]
+            cells = own.observed(1).values[:, 0] == 1
+            return regress(
+                self.learner,
+                layout.encoder,
+                own.x,
+                cells[:, 1:] if arm else cells[:, :1],
+                own.weight,
+                rng,
+            )
+
+        return ByArm(
+            fit(0),
+            [fit(a + 1) for a in range(len(layout.arms.offers))],
+            bool(layout.roles.engagement),
+        )
+
+
+@dataclass(frozen=True)
+class CFIPS(CFOR):
+    """Counterfactual inverse propensity scoring, regressed on the features so that it scores new rows.
+
+    Attributes:
+        floor: No propensity counts as less than this part of its arm's share.
+    """
+
+    floor: float = 0.1
+
+    name: ClassVar[str] = "cf-ips"
+    needs_propensity: ClassVar[bool] = True
+
+    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Cells:
+        return Cells(np.zeros((len(rows), 1, 1 + 3 * len(layout.arms.offers))))
+
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
+        chances = np.asarray(rows.propensity)
+        rows = replace(
+            rows, revenue=None, propensity=chances.clip(min=self.floor * chances.mean(axis=0))
+        )
+        scores = rows.doubly_robust(self.imputed(rows, layout, rng))
+        targets = np.hstack([scores.mu0, scores.uplift, scores.p10, scores.p11])
+        return FromScores(
+            regress(self.learner, layout.encoder, rows.x, targets, rows.weight, rng),
+            bool(layout.roles.engagement),
+        )
+
+
+@dataclass(frozen=True)
+class CFDR(CFIPS):
+    """Counterfactual doubly robust estimation: CF-IPS on the residuals of a cross-fitted CF-OR."""
+
+    name: ClassVar[str] = "cf-dr"
+
+    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Cells:
+        cells, half = super().imputed(rows, layout, rng), np.empty(len(rows), bool)
+        half[np.lexsort((rng.random(len(rows)), rows.arm))] = np.arange(len(rows)) % 2
+        for own in (half, ~half):
+            other = CFOR(self.learner).learn(rows[~own], layout, rng)
+            cells.values[own] = in_chunks(
+                lambda x, other=other: other.predict(x).values, rows.x[own]
+            )  # type: ignore[misc]
+        return cells
+
+
+class Naive(CFOR):
+    """Ranks by the chance of buying if sent."""
+
+    name = "naive"
+    ranking: ClassVar[Ranking] = "purchase"
+
+
+class OR(CFOR):
+    """Outcome regression, ranking by uplift alone."""
+
+    name = "or"
+    ranking: ClassVar[Ranking] = "uplift"
+
+
+class IPS(CFIPS):
+    """Inverse propensity scoring, ranking by uplift alone."""
+
+    name = "ips"
+    ranking: ClassVar[Ranking] = "uplift"
+
+
+class DR(CFDR):
+    """Doubly robust estimation, ranking by uplift alone."""
+
+    name = "dr"
+    ranking: ClassVar[Ranking] = "uplift"

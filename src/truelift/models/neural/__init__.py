@@ -1,0 +1,1 @@
+"""The papers' networks. PyTorch trains them; NumPy alone scores them."""

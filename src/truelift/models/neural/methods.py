@@ -1,0 +1,177 @@
+"""CF-MTL, from "Who Should Be Given Incentives?", and GCI, from "Estimating True Post-Click Conversion"."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from truelift.cells import Array, Cells
+from truelift.data.features import Features
+from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.feedback import InputError, progress
+from truelift.models.engine.problem import softmax
+from truelift.models.method import Method, Predictor, seeded
+from truelift.models.neural.settings import PAPER, Encoded, NetworkSettings
+
+_IMPOSSIBLE = -100.0
+
+
+@dataclass(frozen=True)
+class StrataNetwork:
+    """CF-MTL's five strata for each offer, as cells."""
+
+    network: Encoded
+    offers: int
+    engagement: bool
+
+    def predict(self, x: Features) -> Cells:
+        logits = self.network(x)[:, self.offers + 1 :].reshape(len(x), self.offers, 5)
+        if not self.engagement:
+            logits[..., :2] = _IMPOSSIBLE
+        _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits).transpose(
+            2, 0, 1
+        )
+        return Cells.of(
+            (never_taker + always_buyer).mean(axis=1),
+            never_taker,
+            coupon_taker,
+            coupon_buyer + always_buyer,
+        )
+
+
+@dataclass(frozen=True)
+class ArmNetworks:
+    """GCI's classes in each arm, which are the cells themselves."""
+
+    network: Encoded
+    offers: int
+    engagement: bool
+
+    def predict(self, x: Features) -> Cells:
+        logits = self.network(x)
+        treated = logits[:, 2:].reshape(len(x), self.offers, 4)
+        if not self.engagement:
+            treated[..., :2] = _IMPOSSIBLE
+        return Cells.of(softmax(logits[:, :2])[:, 1], *softmax(treated).transpose(2, 0, 1)[1:])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Neural(NetworkSettings, Method):
+    predictor: ClassVar[Callable[[Encoded, int, bool], Predictor]]
+
+    @abstractmethod
+    def objective(self, offers: int) -> tuple[list[int], Any]:
+        """The outputs of each head, and the loss."""
+
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
+        return self._learn(rows, layout, [np.arange(len(rows))], rng, lambda _: None)[0]
+
+    def learn_folds(self, rows: Rows, layout: Layout) -> list[Predictor]:
+        members = [np.flatnonzero(rows.fold != fold) for fold in range(FOLDS)]
+        with progress("Fitting", FOLDS) as step:
+            return self._learn(rows, layout, members, seeded(layout.seed), step)
+
+    def _learn(
+        self,
+        rows: Rows,
+        layout: Layout,
+        members: list[Array],
+        rng: np.random.Generator,
+        done: Callable[[int], None],
+    ) -> list[Predictor]:
+        offers, targets = (
+            len(layout.arms.offers),
+            np.column_stack([rows.arm, rows.engaged, rows.bought]),
+        )
+        networks = self.networks(
+            layout.encoder,
+            rows.x,
+            targets,
+            rows.weight,
+            members,
+            *self.objective(offers),
+            rng,
+            done,
+        )
+        return [
+            type(self).predictor(own, offers, bool(layout.roles.engagement)) for own in networks
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CFMTL(_Neural):
+    """Counterfactual entire-space multi-task learning: the propensity and the five strata, trained together.
+
+    It takes the settings of a network, and these.
+
+    Attributes:
+        strata_weight: The paper's lambda, on the six terms together.
+        term_weights: A weight for each term: the four treated cells, then `L001` and `L000`.
+            Zeros give the paper's ablations.
+        propensity_weight: On the propensity's own loss.
+        propensity_loss: `log` or `squared`.
+        propensity_floor: The least propensity used in the six terms.
+    """
+
+    strata_weight: float = 1.0
+    term_weights: Sequence[float] = (1, 1, 1, 1, 1, 1)
+    propensity_weight: float = 1.0
+    propensity_loss: str = "log"
+    propensity_floor: float = 0.0
+
+    name: ClassVar[str] = "cf-mtl"
+    predictor = StrataNetwork
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weights = self.strata_weight, self.propensity_weight, *self.term_weights
+        if (
+            len(self.term_weights) != 6
+            or min(weights) < 0
+            or self.propensity_loss not in ("log", "squared")
+        ):
+            raise InputError(
+                "Give six term weights, no weight below zero, and a propensity loss of log or squared."
+            )
+
+    @classmethod
+    def paper(cls, **changes: Any) -> CFMTL:
+        """The configuration of the authors' published code."""
+        own = {
+            "term_weights": (5, 1, 1, 5, 5, 5),
+            "propensity_weight": 0.5,
+            "propensity_loss": "squared",
+        }
+        return cls(**PAPER | own | {"propensity_floor": 0.1} | changes)
+
+    def objective(self, offers: int) -> tuple[list[int], Any]:
+        from truelift.models.neural import losses
+
+        weights = [self.strata_weight * weight for weight in self.term_weights]
+        squared = self.propensity_loss == "squared"
+        return [1 + 6 * offers], losses.entire_space(
+            offers, weights, self.propensity_weight, squared, self.propensity_floor
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GCI(_Neural):
+    """Group-stratified counterfactual inference: user and item towers, then a network for each arm.
+
+    It takes the settings of a network.
+    """
+
+    hidden: Sequence[int] = (32,)
+
+    name: ClassVar[str] = "gci"
+    join: ClassVar[str] = "towers"
+    predictor = ArmNetworks
+
+    def objective(self, offers: int) -> tuple[list[int], Any]:
+        from truelift.models.neural import losses
+
+        return [2, *[4] * offers], losses.by_arm(offers)

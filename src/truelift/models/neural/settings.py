@@ -1,0 +1,128 @@
+"""What CF-MTL, GCI and NCF share: their settings, and the way from rows to trained networks."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from truelift.cells import Array
+from truelift.data.features import Encoder, Features
+from truelift.feedback import InputError
+from truelift.models.dense import Dense
+from truelift.models.method import in_parallel
+from truelift.models.neural.network import Architecture, Network
+
+PAPER = {
+    "embedding": 64,
+    "hidden": (),
+    "learning_rate": 0.01,
+    "weight_decay": 1e-5,
+    "batch_size": 8192,
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A network together with the way that it reads features."""
+
+    dense: Dense
+    network: Network
+
+    def __call__(self, x: Features) -> Array:
+        return self.network(self.dense(x.bins), x.ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    """The settings of a network.
+
+    Attributes:
+        embedding: The size of the user's vector and of the item's.
+        hidden: The sizes of the hidden layers. With none, the network is one linear layer.
+        learning_rate: Adam's.
+        weight_decay: Adam's. By default it fades with the number of rows.
+        batch_size: By default about a hundredth of the rows, from 64 to 4,096.
+        epochs: The most passes over the rows.
+        patience: Stop after this many checks without progress on held-out rows.
+        device: `auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:1`, `mps`.
+    """
+
+    embedding: int = 32
+    hidden: Sequence[int] = (64, 32)
+    learning_rate: float = 0.01
+    weight_decay: float | None = None
+    batch_size: int | None = None
+    epochs: int = 60
+    patience: int = 2
+    device: str = "auto"
+
+    join: ClassVar[str] = "product"
+
+    def __post_init__(self) -> None:
+        sizes = self.embedding, *self.hidden, self.batch_size or 1, self.epochs, self.patience
+        if min(sizes) < 1 or not self.learning_rate > 0 or (self.weight_decay or 0) < 0:
+            raise InputError(f"A network's sizes and rates must be above zero: {self}.")
+        if importlib.util.find_spec("torch") is None:
+            raise InputError(
+                "Networks need PyTorch. Install truelift's `neural` extra, or run: pip install torch"
+            )
+
+    def networks(
+        self,
+        encoder: Encoder,
+        x: Features,
+        targets: Array,
+        weight: Array,
+        members: Sequence[Array],
+        outputs: list[int],
+        loss: Any,
+        rng: np.random.Generator,
+        done: Callable[[int], None] = lambda _: None,
+    ) -> list[Encoded]:
+        """One trained network for each set of `members`."""
+        import torch
+
+        from truelift.models.neural import training
+
+        dense, indexed = Dense.of(encoder), encoder.indexed
+        join = "concat" if self.join == "product" and not self.hidden else self.join
+        is_item, counts = [c.side == "item" for c in indexed], [c.id_count for c in indexed]
+        shape = Architecture(
+            join, self.embedding, list(self.hidden), outputs, dense.is_item, is_item, counts
+        )
+        schedule = training.Schedule(
+            self.learning_rate,
+            self.weight_decay,
+            self.batch_size,
+            self.epochs,
+            self.patience,
+            self.device,
+        )
+        data = (
+            dense(x.bins),
+            x.ids,
+            targets.astype(np.float32),
+            (weight / weight.mean()).astype(np.float32),
+        )
+        on_cpu = training.device_named(self.device).type == "cpu"
+        groups = [[own] for own in members] if on_cpu else [members]
+
+        def fit(task: tuple[Sequence[Array], np.random.Generator]) -> list[Network]:
+            torch.set_num_threads(1)
+            torch.set_flush_denormal(
+                True
+            )  # Decayed weights would otherwise slow a CPU many times over.
+            trained = training.train(shape, data, task[0], loss, schedule, task[1])
+            done(len(trained))
+            return trained
+
+        threads = torch.get_num_threads()
+        try:
+            trained = in_parallel(fit, zip(groups, rng.spawn(len(groups)), strict=True))
+        finally:
+            torch.set_num_threads(threads)
+        return [Encoded(dense, network) for group in trained for network in group]

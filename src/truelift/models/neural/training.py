@@ -1,0 +1,194 @@
+"""The one training loop. It needs NumPy and torch alone.
+
+Several networks can train at once, stacked along a first axis. On a GPU that fills the card with
+all the folds together, and the whole step is replayed as a CUDA graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from truelift.cells import Array
+from truelift.feedback import InputError
+from truelift.models.neural.network import Architecture, Network
+
+Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+"""From outputs and targets, each row's loss."""
+
+_HELD_OUT, _MOST_HELD_OUT = 0.1, 30_000
+_LEAST_GAIN = 3e-4  # Of the held-out loss, for a check to count as progress.
+_COLD = 0.01  # The share of ids hidden in training, so that id 0 learns to stand for a stranger.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`weight_decay` and `batch_size` follow the number of rows when left out."""
+
+    learning_rate: float
+    weight_decay: float | None
+    batch_size: int | None
+    epochs: int
+    patience: int
+    device: str
+
+
+def device_named(name: str) -> torch.device:
+    if name == "auto":
+        name = (
+            "cuda"
+            if torch.cuda.is_available()
+            else "mps"
+            if torch.backends.mps.is_available()
+            else "cpu"
+        )
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"--device {name} cannot be used here. Give auto, cpu, cuda or mps."
+        ) from error
+
+
+def _lookup(table: Tensor, ids: Tensor) -> Tensor:
+    """Each form is the one whose gradient is both quick and repeatable on its device."""
+    flat, stack = table.flatten(0, 1), torch.arange(len(table), device=table.device)[:, None]
+    places = ids + stack * table.shape[1]
+    if table.is_cuda:
+        return torch.nn.functional.embedding(places, flat)
+    return flat.index_select(0, places.flatten()).unflatten(0, ids.shape)
+
+
+def train(
+    architecture: Architecture,
+    data: tuple[Array, Array, Array, Array],
+    members: Sequence[Array],
+    loss: Loss,
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> list[Network]:
+    """One network for each set of `members`, stopped early on some of its own rows.
+
+    `data` holds the dense inputs, the ids, the targets and the weights of all the rows. What is
+    checked, and kept, is a running average of the weights.
+    """
+    device, count = device_named(schedule.device), len(members)
+    dense, ids, targets, weight = (torch.tensor(part, device=device) for part in data)
+    size = min(map(len, members))
+    held = max(1, min(int(_HELD_OUT * size), _MOST_HELD_OUT))
+    shuffled = [torch.tensor(rng.permutation(own), device=device) for own in members]
+    checking, fitting = (
+        torch.stack([own[:held] for own in shuffled]),
+        [own[held:] if size > 1 else own for own in shuffled],
+    )
+    batch = schedule.batch_size or int(np.clip(2 ** round(math.log2(size / 100)), 64, 4096))
+    steps = int(np.clip(size // (2 * batch), 25, 200))
+
+    starts = [architecture.initial(rng) for _ in members]
+    weights = {
+        n: torch.tensor(np.stack([s[n] for s in starts]), device=device, requires_grad=True)
+        for n in starts[0]
+    }
+    average, best = ({name: w.detach().clone() for name, w in weights.items()} for _ in range(2))
+    optimiser = torch.optim.Adam(
+        [
+            {"params": [w], "weight_decay": _decay(name, schedule, size)}
+            for name, w in weights.items()
+        ],
+        schedule.learning_rate,
+        fused=True,
+        capturable=device.type == "cuda",
+    )
+    generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
+
+    def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | None = None) -> Tensor:
+        own = ids[rows] if known is None else ids[rows] * known
+        outputs = architecture.forward(w, dense[rows], own, torch, _lookup, torch.relu_)
+        return (loss(outputs, targets[rows]) * weight[rows]).mean(dim=1)
+
+    rows = torch.zeros((count, batch), dtype=torch.long, device=device)
+    known = torch.rand((count, batch, ids.shape[1]), generator=generator, device=device) > _COLD
+    memory = torch.zeros((), device=device)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        losses(weights, rows, known).sum().backward()
+        optimiser.step()
+        with torch.no_grad():
+            for name, w in weights.items():
+                average[name].lerp_(w, memory)
+
+    queues, run = [_batches(own, batch, generator) for own in fitting], None
+    lowest, stale = torch.full((count,), math.inf, device=device), torch.zeros(count, device=device)
+    for check in range(max(1, schedule.epochs * max(size // batch, 25) // steps)):
+        memory.fill_(KNOBS.get("ema", 2) / steps if check else 0.2)
+        for chosen in torch.stack([queue(steps) for queue in queues], dim=1):
+            rows.copy_(chosen)
+            run = run or (_as_graph(step) if device.type == "cuda" else step)
+            run()
+        with torch.no_grad():
+            now = losses(average, checking)
+            live = stale < schedule.patience
+            stale = torch.where(live & (now < lowest - _LEAST_GAIN * now.abs()), 0, stale + 1)
+            better = live & (now < lowest)
+            lowest = torch.where(better, now, lowest)
+            for name, w in average.items():
+                best[name] = torch.where(better[:, None, None], w, best[name])
+        if KNOBS.get("trace"):
+            KNOBS["trace"](check, now, average)
+        if (stale >= schedule.patience).all():
+            break
+    return [
+        Network(architecture, {n: w[k].cpu().numpy().copy() for n, w in best.items()})
+        for k in range(count)
+    ]
+
+
+KNOBS: dict = {}
+
+
+def _decay(name: str, schedule: Schedule, rows: int) -> float:
+    """By default a normal prior, whose pull fades as the rows grow."""
+    if schedule.weight_decay is not None:
+        return schedule.weight_decay
+    return {
+        "i": KNOBS.get("ids", 20.0),
+        "d": KNOBS.get("dense", 40.0),
+        "w": KNOBS.get("w", 10.0),
+        "b": 0.0,
+    }[name[0]] / rows
+
+
+def _batches(rows: Tensor, size: int, generator: torch.Generator) -> Callable[[int], Tensor]:
+    """Hands out batches from one shuffled pass over the rows after another."""
+    left = rows[:0]
+
+    def take(steps: int) -> Tensor:
+        nonlocal left
+        while len(left) < steps * size:
+            left = torch.cat(
+                [left, rows[torch.randperm(len(rows), generator=generator, device=rows.device)]]
+            )
+        taken, left = left[: steps * size], left[steps * size :]
+        return taken.view(steps, size)
+
+    return take
+
+
+def _as_graph(step: Callable[[], None]) -> Any:
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+        step()
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph.replay

@@ -1,0 +1,55 @@
+"""Candidate ads in the order of bid times TCVR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelift.cells import identify
+from truelift.data.rows import CLUSTER, KEY
+from truelift.data.shards import ROW, unpack
+from truelift.data.tables import Source
+from truelift.data.values import Reading
+from truelift.economics import Amount, Coupon
+from truelift.feedback import InputError
+from truelift.files import PathLike
+from truelift.models.model import Model
+from truelift.policy import audience as scored
+from truelift.policy.allocation import place_within, untied
+
+
+def rank_ads(
+    model: Model,
+    candidates: Source,
+    bid: Amount,
+    *,
+    out: PathLike | None = None,
+    seed: int = 0,
+    reading: Reading | None = None,
+) -> Any:
+    """Each user-ad row's `tcvr`, its `value` (bid times TCVR), and its `rank` among that user's rows.
+
+    The bid is a number or a column. With `out`, the rows stream to that file instead.
+    """
+    terms, person = Coupon(margin=bid), model.layout.roles.person
+    table = scored.open_audience(model, candidates, terms.columns, reading)
+    if len(model.offers) > 1 or not (person and table.has(person)):
+        raise InputError(
+            "Ranking needs a model with one offer, fitted with --user or --id, and that column."
+        )
+    ids, spelling = scored.identifiers(model, table), table.reading
+
+    def rank(frame: pl.DataFrame) -> pl.DataFrame:
+        tcvr = identify(scored.unpack_cells(frame, 1))["coupon_buyer"]
+        value = tcvr * np.reshape(
+            scored.amounts(frame, terms, spelling).get(str(bid), bid), (-1, 1)
+        )
+        place = place_within(unpack(frame, CLUSTER), untied(value, unpack(frame, KEY), seed)[:, 0])
+        return scored.output(
+            frame, ids, {"tcvr": tcvr[:, 0], "value": value[:, 0], "rank": place + 1}
+        ).with_columns(frame[ROW])
+
+    ranked = scored.predicted(model, table, terms.columns).regroup(CLUSTER).map(rank).in_order()
+    return scored.hand_over(ranked.map(lambda frame: frame.drop(ROW)), table, out)

@@ -1,0 +1,93 @@
+import numpy as np
+import polars as pl
+import pytest
+from conftest import SIMULATED, counted_log, covers, flags, table_a
+
+import truelift as tl
+from truelift.datasets.simulator import Scenario, simulate
+
+
+@pytest.fixture(scope="module")
+def ads():
+    """`famous` is Table A. `unknown` gets the same clicks and installs, and nobody comes unprompted."""
+    unknown = counted_log({(1, 0, 0): 2800, (1, 1, 0): 200, (1, 1, 1): 1000, (0, 0, 0): 4000})
+    return pl.concat(
+        [
+            table_a(4000, 4000).with_columns(ad=pl.lit("famous"), bid=2.0),
+            unknown.with_columns(ad=pl.lit("unknown"), bid=1.0),
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("basis", "bill", "riders", "true_cost", "equivalent"),
+    [
+        ("cpc", 2400, 0.5, 6, [600, 2, 2.4]),
+        ("cpa", 2000, 0.6, 5, [500, 5 / 3, 2]),
+        ("cpm", 8, 0.15, 0.02, [2, 2 / 300, 0.008]),
+    ],
+)
+def test_table_a_is_priced_as_by_hand(ads, basis, bill, riders, true_cost, equivalent):
+    prices = tl.price(tl.Campaign(ads, **SIMULATED), basis=basis, bid="bid", by="ad")
+    famous = prices.ads["famous"]
+    assert list(prices.ads) == ["unknown", "famous"]  # The lower bid causes more.
+    assert famous.bill == pytest.approx(bill)
+    assert famous.free_rider_bill.estimate == pytest.approx(riders, rel=0.01)
+    assert famous.cost_per_true_conversion.estimate == pytest.approx(true_cost, rel=0.01)
+    assert [price.estimate for price in famous.equivalent.values()] == pytest.approx(
+        equivalent, rel=0.01
+    )
+    assert prices.ads["unknown"].free_rider_bill.estimate == pytest.approx(0, abs=0.01)
+
+
+def test_the_retargeted_price_keeps_the_true_cost_of_a_conversion():
+    world = simulate(Scenario(60_000, shape="linear", buy_rate=0.2), seed=1)
+    ad = tl.price(tl.Campaign(world.log, **SIMULATED), basis="cpc", bid=1, reach=0.2).ads["all"]
+    cells = world.log_truth
+    old, new = (rate >= np.quantile(rate, 0.8) for rate in (cells.engagement, cells.p11))
+    truth = (
+        cells.engagement[old].sum()
+        / cells.uplift[old].sum()
+        * cells.uplift[new].sum()
+        / cells.p11[new].sum()
+    )
+    assert covers(ad.retargeted["cpa"], truth)
+    assert not covers(ad.equivalent["cpa"], truth)
+    assert ad.retargeted["cpc"].estimate == pytest.approx(1)
+
+
+def test_an_ad_that_causes_nothing_has_no_cost_per_true_conversion():
+    log = counted_log({(1, 0, 0): 800, (1, 1, 1): 200, (0, 0, 0): 800, (0, 0, 1): 200})
+    ad = tl.price(tl.Campaign(log, **SIMULATED), basis="cpa", bid=3).ads["all"]
+    assert ad.cost_per_true_conversion is None
+    assert ad.free_rider_bill.estimate == pytest.approx(1, abs=0.01)
+
+
+def test_the_commands_price_chart_and_rank(ads, command, tmp_path):
+    log = ads.with_columns(ad=pl.col("ad").replace("famous", "<b>$fam$ous")).with_row_index("user")
+    log.write_csv(tmp_path / "log.csv")
+    words = tmp_path / "log.csv", *flags(SIMULATED | {"id": "user", "ignore": "bid"})
+    for out in ("p.html", "p.csv"):
+        found = command(
+            "price",
+            *words,
+            "--by",
+            "ad",
+            "--basis",
+            "cpc",
+            "--bid",
+            "bid",
+            "--out",
+            tmp_path / out,
+            "--json",
+        ).json
+    assert found["ads"]["unknown"]["rates"]["tcvr"]["estimate"] == pytest.approx(0.25, abs=0.005)
+    assert pl.read_csv(tmp_path / "p.csv")["ad"].to_list() == list(found["ads"])
+    assert "&lt;b&gt;$fam$ous</text>" in (tmp_path / "p.html").read_text()
+
+    pl.DataFrame(
+        {"user": [1, 2, 1, 2], "ad": ["<b>$fam$ous"] * 2 + ["unknown"] * 2, "bid": [2, 4, 1, 1]}
+    ).write_csv(tmp_path / "c.csv")
+    command("fit", *words, "--out", tmp_path / "m")
+    command("rank", tmp_path / "m", tmp_path / "c.csv", "--bid", "bid", "--out", tmp_path / "r.csv")
+    assert pl.read_csv(tmp_path / "r.csv")["rank"].to_list() == [2, 1, 1, 2]
