@@ -158,7 +158,7 @@ def test_other_scores_and_lists_are_judged_at_their_true_worth(shop, command, tm
     worth = {
         "oracle": np.sort(truth)[-3600:].sum() / 12_000,
         "flat": 0.3 * truth.mean(),
-        "members": (truth * log["member"]).mean(),
+        "members": (truth * log["member"].to_numpy()).mean(),
     }
     for name, value in worth.items():
         assert (

@@ -81,9 +81,8 @@ def test_percentages_use_the_order_value_that_the_offer_changes(tiers):
 
 def test_revenue_that_disagrees_with_the_outcome_is_refused(tiers):
     with pytest.raises(tl.InputError, match="that did not buy"):
-        tl.Campaign(
-            tiers[0].with_columns(paid=1), treatment="arm", outcome="bought", revenue="paid"
-        )
+        log = tiers[0].with_columns(paid=1)
+        tl.fit(tl.Campaign(log, treatment="arm", outcome="bought", revenue="paid"))
 
 
 def test_a_money_budget_is_used_up_and_evaluated_alike(model, campaign, shop):
@@ -177,7 +176,7 @@ def test_an_experiment_keeps_the_budget_and_writes_true_probabilities(tiers, bud
             seen=pl.col("offer").eq_missing(offer).mean(), n=pl.len()
         )
         for stated, seen, n in rates.rows():
-            assert seen == pytest.approx(stated, abs=0.005 + 5 * (stated * (1 - stated) / n) ** 0.5)
+            assert seen == pytest.approx(stated, abs=len(plans) / n + 4 * (stated * (1 - stated) / n) ** 0.5)
 
 
 def test_a_loop_of_plan_observe_and_refit_is_unbiased(model):

@@ -157,9 +157,13 @@ def rules_held_out(
     x, amounts = some.rows.x, judge.amounts(some)
     room = np.array([limits.sends, limits.spend]) / len(held.sample)
 
+    cutoffs = plan_cutoffs(held, judge, limits)
+
     def imitate(cells: Cells) -> list[Segment]:
         money = judge.valuation.money(cells, amounts)
-        leaves = grow(columns, x.bins, money.profit, depth)
+        # Squashed around the cut-off, so that splits go where the decision changes.
+        worth = money.profit - cutoffs.price.mean() * money.spend - cutoffs.bar.mean()
+        leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth)
         members = [leaf.among(columns, x.bins) for leaf in leaves]
         profit, spend = (
             np.array([part[own].sum(axis=0) for own in members]) / len(x)
@@ -176,10 +180,7 @@ def rules_held_out(
         )
 
     predictions = [in_chunks(fold, x) for fold in model.folds]
-    by_fold, cutoffs = (
-        [imitate(Cells(own)) for own in predictions],
-        plan_cutoffs(held, judge, limits),
-    )
+    by_fold = [imitate(Cells(own)) for own in predictions]
 
     def scores(piece: Piece) -> dict[Hashable, Array]:
         rows, ledger, offer = piece.rows, judge.ledger(piece), np.zeros(len(piece), np.int8)

@@ -45,7 +45,7 @@ class Condition:
     def holds_for_bins(self) -> Array:
         column = self.column
         if self.cut is None:
-            inside = np.isin(["", "", *(column.levels or ())], self.labels)
+            inside = np.isin(["", "", *(column.levels or [""] * (column.size - 2))], self.labels)
         else:
             inside = np.r_[-np.inf, -np.inf, np.asarray(column.edges)] < self.cut
         passes = inside != self.negated

@@ -19,7 +19,7 @@ from truelift.models.neural.network import Architecture, Network
 PAPER = {
     "embedding": 64,
     "hidden": (),
-    "learning_rate": 0.01,
+    "momentum": 0.9,
     "weight_decay": 1e-5,
     "batch_size": 8192,
 }
@@ -44,6 +44,7 @@ class NetworkSettings:
         embedding: The size of the user's vector and of the item's.
         hidden: The sizes of the hidden layers. With none, the network is one linear layer.
         learning_rate: Adam's.
+        momentum: Adam's first beta.
         weight_decay: Adam's. By default it fades with the number of rows.
         batch_size: By default about a hundredth of the rows, from 64 to 4,096.
         epochs: The most passes over the rows.
@@ -51,9 +52,10 @@ class NetworkSettings:
         device: `auto` takes a GPU where there is one; or `cpu`, `cuda`, `cuda:1`, `mps`.
     """
 
-    embedding: int = 32
-    hidden: Sequence[int] = (64, 32)
+    embedding: int = 24
+    hidden: Sequence[int] = (32, 32)
     learning_rate: float = 0.01
+    momentum: float = 0.5
     weight_decay: float | None = None
     batch_size: int | None = None
     epochs: int = 60
@@ -64,7 +66,7 @@ class NetworkSettings:
 
     def __post_init__(self) -> None:
         sizes = self.embedding, *self.hidden, self.batch_size or 1, self.epochs, self.patience
-        if min(sizes) < 1 or not self.learning_rate > 0 or (self.weight_decay or 0) < 0:
+        if min(sizes) < 1 or not (self.learning_rate > 0 and 0 <= self.momentum < 1) or (self.weight_decay or 0) < 0:
             raise InputError(f"A network's sizes and rates must be above zero: {self}.")
         if importlib.util.find_spec("torch") is None:
             raise InputError(
@@ -96,6 +98,7 @@ class NetworkSettings:
         )
         schedule = training.Schedule(
             self.learning_rate,
+ self.momentum,
             self.weight_decay,
             self.batch_size,
             self.epochs,

@@ -24,6 +24,7 @@ Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 _HELD_OUT, _MOST_HELD_OUT = 0.1, 30_000
 _LEAST_GAIN = 3e-4  # Of the held-out loss, for a check to count as progress.
+_PRECISION = {"ids": 120.0, "dense": 40.0, "weight": 2.0, "bias": 0.0}
 _COLD = 0.01  # The share of ids hidden in training, so that id 0 learns to stand for a stranger.
 
 
@@ -32,6 +33,7 @@ class Schedule:
     """`weight_decay` and `batch_size` follow the number of rows when left out."""
 
     learning_rate: float
+    momentum: float
     weight_decay: float | None
     batch_size: int | None
     epochs: int
@@ -96,43 +98,46 @@ def train(
         for n in starts[0]
     }
     average, best = ({name: w.detach().clone() for name, w in weights.items()} for _ in range(2))
+    decay = {name: _decay(name, w, schedule, size) for name, w in weights.items()}
     optimiser = torch.optim.Adam(
-        [
-            {"params": [w], "weight_decay": _decay(name, schedule, size)}
-            for name, w in weights.items()
-        ],
+        weights.values(),
         schedule.learning_rate,
+        (schedule.momentum, 0.999),
         fused=True,
         capturable=device.type == "cuda",
     )
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
-    def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | None = None) -> Tensor:
-        own = ids[rows] if known is None else ids[rows] * known
-        outputs = architecture.forward(w, dense[rows], own, torch, _lookup, torch.relu_)
-        return (loss(outputs, targets[rows]) * weight[rows]).mean(dim=1)
+    def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | int = 1) -> Tensor:
+        own_dense, own, own_targets, own_weight = (
+            part.index_select(0, rows.flatten()).unflatten(0, rows.shape) for part in (dense, ids, targets, weight)
+        )
+        outputs = architecture.forward(w, own_dense, own * known, torch, _lookup, torch.relu_)
+        return (loss(outputs, own_targets) * own_weight).mean(dim=1)
 
     rows = torch.zeros((count, batch), dtype=torch.long, device=device)
     known = torch.rand((count, batch, ids.shape[1]), generator=generator, device=device) > _COLD
-    memory = torch.zeros((), device=device)
+    pace = 1 / steps
 
     def step() -> None:
-        optimiser.zero_grad()
-        losses(weights, rows, known).sum().backward()
-        optimiser.step()
+        parts = list(weights.values())
+        gradients = torch.autograd.grad(losses(weights, rows, known).sum(), parts)
         with torch.no_grad():
-            for name, w in weights.items():
-                average[name].lerp_(w, memory)
+            for w, gradient, pull in zip(parts, gradients, decay.values(), strict=True):
+                w.grad = torch.addcmul(gradient, w, pull)
+            optimiser.step()
+            torch._foreach_lerp_(list(average.values()), parts, pace)
 
     queues, run = [_batches(own, batch, generator) for own in fitting], None
     lowest, stale = torch.full((count,), math.inf, device=device), torch.zeros(count, device=device)
     for check in range(max(1, schedule.epochs * max(size // batch, 25) // steps)):
-        memory.fill_(KNOBS.get("ema", 2) / steps if check else 0.2)
         for chosen in torch.stack([queue(steps) for queue in queues], dim=1):
             rows.copy_(chosen)
             run = run or (_as_graph(step) if device.type == "cuda" else step)
             run()
         with torch.no_grad():
+            for name, w in weights.items() if not check else ():  # Forget the random start.
+                average[name].copy_(w)
             now = losses(average, checking)
             live = stale < schedule.patience
             stale = torch.where(live & (now < lowest - _LEAST_GAIN * now.abs()), 0, stale + 1)
@@ -140,8 +145,6 @@ def train(
             lowest = torch.where(better, now, lowest)
             for name, w in average.items():
                 best[name] = torch.where(better[:, None, None], w, best[name])
-        if KNOBS.get("trace"):
-            KNOBS["trace"](check, now, average)
         if (stale >= schedule.patience).all():
             break
     return [
@@ -150,19 +153,16 @@ def train(
     ]
 
 
-KNOBS: dict = {}
+def _decay(name: str, weights: Tensor, schedule: Schedule, rows: int) -> Tensor:
+    """By default a normal prior, whose pull fades as the rows grow.
 
-
-def _decay(name: str, schedule: Schedule, rows: int) -> float:
-    """By default a normal prior, whose pull fades as the rows grow."""
-    if schedule.weight_decay is not None:
-        return schedule.weight_decay
-    return {
-        "i": KNOBS.get("ids", 20.0),
-        "d": KNOBS.get("dense", 40.0),
-        "w": KNOBS.get("w", 10.0),
-        "b": 0.0,
-    }[name[0]] / rows
+    The first places of an id's vector are nearly free, for how keen it is overall. The rest, which
+    hold its tastes, must be earned.
+    """
+    pull = torch.full_like(weights[0, 0], _PRECISION[name.rstrip("0123456789.")] / rows)
+    if name.startswith("ids"):
+        pull[:2] = _PRECISION["weight"] / rows
+    return pull if schedule.weight_decay is None else pull.fill_(schedule.weight_decay)
 
 
 def _batches(rows: Tensor, size: int, generator: torch.Generator) -> Callable[[int], Tensor]:
