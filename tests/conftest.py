@@ -94,3 +94,10 @@ def command(monkeypatch, capsys):
         return Done(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+def leaves(tree):
+    """Every value in some JSON, in order."""
+    if isinstance(tree, dict | list | tuple):
+        return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)]
+    return [tree]

@@ -36,6 +36,7 @@ _HOMES = {
     "policy.audience": "score",
     "policy.budget": "Budget",
     "policy.live": "load_policy",
+    "policy.pairs": "plan_pairs",
     "policy.planning": "plan",
     "reporting": "charts",
     "reporting.page": "report",
@@ -79,6 +80,7 @@ if TYPE_CHECKING:
     from truelift.policy.audience import score as score
     from truelift.policy.budget import Budget as Budget
     from truelift.policy.live import load_policy as load_policy
+    from truelift.policy.pairs import plan_pairs as plan_pairs
     from truelift.policy.planning import plan as plan
     from truelift.reporting import charts as charts
     from truelift.reporting.page import report as report

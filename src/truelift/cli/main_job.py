@@ -90,30 +90,27 @@ def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, files: f.Fi
 @command(f"plan model.truelift customers.csv {_TERMS} --out plan.csv")
 def plan(
     model: f.ModelFile,
-    audience: f.Audience,
     money: f.MoneyFlags,
     budget: f.BudgetFlags,
     out: f.OutTable,
     experiment: f.ExperimentFlags,
     files: f.FileFlags,
-    freeze: Annotated[
-        Path | None, f.flag("FILE", "Also write the cut-offs as a policy file.")
-    ] = None,
+    audience: Annotated[Path | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
+    users: Annotated[Path | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")] = None,
+    items: Annotated[Path | None, f.flag("FILE", "The items to pair with --users.")] = None,
+    freeze: Annotated[Path | None, f.flag("FILE", "Also write the cut-offs as a policy file.")] = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """Choose who gets which offer, within a budget."""
-    f.check_table(out, model, audience)
-    terms, limits = money.terms(), budget.limits()
-    chosen = tl.plan(
-        tl.load(model),
-        audience,
-        terms,
-        limits,
-        seed=seed,
-        reading=files.reading(),
-        **experiment.shares(),
-    )
+    f.check_table(out, *filter(None, [model, audience, users, items]))
+    terms, limits, shares, reading = money.terms(), budget.limits(), experiment.shares(), files.reading()
+    if audience and not (users or items):
+        chosen = tl.plan(tl.load(model), audience, terms, limits, seed=seed, reading=reading, **shares)
+    elif users and items and not (audience or any(shares.values())):
+        chosen = tl.plan_pairs(tl.load(model), users, items, terms, limits, seed=seed, reading=reading)
+    else:
+        raise tl.InputError("Give an AUDIENCE, or else --users and --items without --holdout or --explore.")
     with together():
         if freeze:
             refuse_overwrite([freeze], [model, *chosen.source.paths])

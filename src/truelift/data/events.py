@@ -59,7 +59,7 @@ class Prepared(Shown):
     @property
     def log(self) -> Any:
         """As the caller's kind of table."""
-        return self.kind(self.frame)
+        return self.kind(self.frame, False)
 
     def save(self, path: PathLike) -> None:
         refuse_overwrite([path], self.inputs)

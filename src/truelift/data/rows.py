@@ -25,7 +25,7 @@ from truelift.data.roles import Arms, Roles
 from truelift.data.shards import ROW, Shards, pack, unpack
 from truelift.data.sheets import name_key
 from truelift.data.values import Reading
-from truelift.feedback import InputError, counted, notice, quoted
+from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import hash_rows, hash_text, mix, uniform
 
 FOLDS = 4
@@ -207,13 +207,7 @@ class Layout:
 
     def training_rows(self, campaign: Campaign) -> Rows:
         """The rows to fit, in an order that does not depend on the file's."""
-        frame = self.rows(campaign, sample=True).collect().sort(KEY, ARM, ENGAGED, BOUGHT)
-        if len(frame) < len(campaign):
-            notice(
-                f"Fitting on {len(frame):,} of {counted(len(campaign))}: the rarer combinations of "
-                "arm, engagement and purchase are kept whole, and the rest are sampled and weighted."
-            )
-        return Rows.of(frame)
+        return Rows.of(self.rows(campaign, sample=True).collect().sort(KEY, ARM, ENGAGED, BOUGHT))
 
     def campaign(self, log: Any, reading: Reading | None = None) -> Campaign:
         """A log to be judged by a model with this layout. Its arms must be the model's."""

@@ -34,7 +34,10 @@ _SAMPLE_ROWS = 2_000
 
 @dataclass(frozen=True)
 class Table:
-    """A source that has been opened but not read. `select` takes the columns' exact names."""
+    """A source that has been opened but not read. `select` takes the columns' exact names.
+
+    `kind` turns a result into the caller's kind of table. An `aligned` result has this table's `row`s.
+    """
 
     name: str
     columns: list[str]
@@ -42,7 +45,7 @@ class Table:
     head: Callable[[], pl.DataFrame]
     given: Reading
     paths: list[Path] = field(default_factory=list)
-    kind: Any = lambda frame: frame
+    kind: Any = lambda frame, aligned=True: frame
     usual_decimal: str | None = "."
 
     def __post_init__(self) -> None:
@@ -127,18 +130,22 @@ def open_table(
         return source
     if isinstance(source, str | os.PathLike):
         return _open_files(Path(source).expanduser(), needs, reading, names)
+    if type(source).__module__.startswith("pyspark.sql"):
+        from truelift.data.spark import open_spark
+
+        return Table("The DataFrame", source.columns, *open_spark(source), reading)
     frame, kind = _from_memory(source)
     part = _Part(frame.columns, lambda wanted: slices(frame.select(wanted or pl.nth(0))))
     return _joined("The table", [part], reading, kind=kind)
 
 
-def _from_memory(source: Any) -> tuple[pl.DataFrame, Callable[[pl.DataFrame], Any]]:
+def _from_memory(source: Any) -> tuple[pl.DataFrame, Any]:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return source.lazy().collect(), lambda frame: frame
+        return source.lazy().collect(), Table.kind
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
-        return _from_pandas(source), lambda frame: _to_pandas(frame, source.index)
+        return _from_pandas(source), lambda frame, aligned=True: _to_pandas(frame, source.index if aligned else None)
     try:
         frame = nw.from_native(source, eager_only=True)
     except TypeError:
@@ -146,7 +153,7 @@ def _from_memory(source: Any) -> tuple[pl.DataFrame, Callable[[pl.DataFrame], An
             f"A {type(source).__name__} is not a table. Give a path, or a pandas, polars or Arrow table."
         ) from None
     backend = frame.implementation
-    return frame.to_polars(), lambda out: nw.from_arrow(out, backend=backend).to_native()
+    return frame.to_polars(), lambda out, aligned=True: nw.from_arrow(out, backend=backend).to_native()
 
 
 def _from_pandas(source: Any) -> pl.DataFrame:
@@ -164,7 +171,7 @@ def _from_pandas(source: Any) -> pl.DataFrame:
 def _to_pandas(frame: pl.DataFrame, index: Any) -> Any:
     """Rows keep the caller's index, so that a column can be assigned back."""
     out = frame.to_pandas()
-    if "row" in frame.columns:
+    if index is not None:
         out.index = index[frame["row"].to_numpy() - 1].set_names([None] * index.nlevels)
     return out
 

@@ -191,7 +191,7 @@ def _balance(held: HeldOut) -> list[Balance]:
     for column, bins in zip(held.model.layout.encoder.binned, rows.x.bins.T, strict=True):
         axis, place = Axis.of(column), rows.arm * 256 + bins
         tables = np.array(
-            [table for kind, table in axis.shapes() if kind in (Kind.LINE, Kind.FLAG)]
+            [table for kind, table in axis.shapes if kind in (Kind.LINE, Kind.FLAG)]
         )
         tables /= np.sqrt(tables**2 @ axis.shares).clip(1e-9)[:, None]
         gaps = []

@@ -34,7 +34,7 @@ _TYPES = {
     "economics": "Cash Coupon",
     "models.engine.factors": "Factors",
     "models.engine.forest": "Forest",
-    "models.engine.regression": "Regression",
+    "models.engine.terms": "Regression",
     "models.engine.stack": "Scale Stack",
     "models.dense": "Dense",
     "models.estimators": "ByArm FromScores",

@@ -9,10 +9,9 @@ import numpy as np
 
 from truelift.data.rows import Layout, Rows
 from truelift.feedback import InputError
+from truelift.models.engine.stack import EFFORTS
 from truelift.models.method import Method
 from truelift.models.response import Response
-
-EFFORTS = {"fast": 0.35, "normal": 1.0, "thorough": 3.0}
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Dense:
         parts = [
             (column.side == "item", place, table)
             for place, column in enumerate(encoder.binned)
-            for kind, table in Axis.of(column).shapes()
+            for kind, table in Axis.of(column).shapes
             if kind in (Kind.LINE, Kind.FLAG)
         ]
         if all(item for item, _, _ in parts) and (

@@ -12,7 +12,7 @@ import numpy as np
 from truelift.data import checks
 from truelift.data.campaign import Campaign
 from truelift.data.rows import FOLDS, Layout, Rows
-from truelift.feedback import InputError
+from truelift.feedback import InputError, notice
 from truelift.models.learners import NCF
 from truelift.models.method import Method, cross_fit
 from truelift.models.model import Fold, Model
@@ -80,6 +80,11 @@ def fit(
     chosen = method_named(method) if isinstance(method, str) else method
     layout = Layout.learn(campaign, seed, within)
     rows = layout.training_rows(campaign)
+    if len(rows) < len(campaign):
+        notice(
+            f"Fitting on {len(rows):,} of {len(campaign):,} rows: the rarer combinations of arm, "
+            "engagement and purchase are kept whole, and the rest are sampled and weighted."
+        )
     checks.check(layout, rows)
     check_overlap(layout, rows)
     if chosen.needs_propensity:

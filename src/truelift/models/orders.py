@@ -10,9 +10,8 @@ from truelift.cells import Array
 from truelift.data.features import Features
 from truelift.data.rows import Layout, Rows
 from truelift.models.engine.problem import Head, Problem
-from truelift.models.engine.stack import Stack, Training, fit_stack
+from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
 
-_EFFORT = 0.5
 _LEAST_ORDERS = 10
 
 
@@ -46,7 +45,7 @@ class OrderValues:
             Training.of(layout.encoder, orders.x),
             Problem(heads, loading, relative, weight),
         )
-        return cls(mean, fit_stack(data, problem, _EFFORT, rng, last=True)[0], offers)
+        return cls(mean, fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0], offers)
 
     def __call__(self, x: Features) -> Array:
         """In the column order of `Cells`."""

@@ -14,14 +14,13 @@ from truelift.data.features import Encoder, Features
 from truelift.data.rows import FOLDS, Layout, Rows
 from truelift.feedback import InputError, notice, quoted
 from truelift.models.engine.problem import Head, Problem, sigmoid
-from truelift.models.engine.stack import Stack, Training, fit_stack
+from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
 from truelift.models.method import by_fold, cross_fit, in_chunks, seeded
 
 SUPPORT = (
     0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 )
 _DETERMINED = 0.99
-_EFFORT = 0.5
 _TRIAL_ROWS = 200_000
 
 
@@ -42,12 +41,12 @@ class Propensity:
         data, weight = Training.of(encoder, rows.x), rows.weight.astype(np.float32)
         problems = [
             Problem(
-                [Head(rank=6)], (rows.arm >= arm)[None].astype(np.float32), rows.arm > arm, weight
+                [Head(rank=12)], (rows.arm >= arm)[None].astype(np.float32), rows.arm > arm, weight
             )
             for arm in range(len(shares) - 1)
         ]
         return cls(
-            shares, [fit_stack(data, problem, _EFFORT, rng, last=True)[0] for problem in problems]
+            shares, [fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0] for problem in problems]
         )
 
     def __call__(self, x: Features) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,11 @@ def tie_keys(frame: pl.DataFrame, ids: list[str], x: Features) -> Array:
     return np.where(named == 0, mix(unpack(frame, ROW)), mix(content_hash(x), named))
 
 
-def predicted(model: Model, table: Table, carry: Sequence[str] = ()) -> Shards:
-    """`ROW`, the ids, the columns `carry`, `KEY`, `CLUSTER` and `CELLS`, computed once."""
+def predicted(model: Model, table: Table, carry: Sequence[str] = (), shortlist: Callable[[pl.DataFrame], Array] | None = None) -> Shards:
+    """`ROW`, the ids, the columns `carry`, `KEY`, `CLUSTER` and `CELLS`, computed once.
+
+    `shortlist` marks the rows that are worth keeping.
+    """
     ids, encoder, reading = identifiers(model, table), model.layout.encoder, table.reading
     person = [name for name in ids if name == model.layout.roles.person]
     if (wanted := model.layout.roles.id) and wanted not in ids:
@@ -71,11 +74,12 @@ def predicted(model: Model, table: Table, carry: Sequence[str] = ()) -> Shards:
         key, user = tie_keys(frame, ids, x), identity(frame, person)
         # The batch's counts ride on its first row, so that no second pass over the source is needed.
         counts = pl.Series(_UNFAMILIAR, [encoder.unfamiliar(x).tolist()], pl.List(pl.Int64))
-        return frame[list(dict.fromkeys([ROW, *ids, *carry]))].with_columns(
+        frame = frame[list(dict.fromkeys([ROW, *ids, *carry]))].with_columns(
             *pack_cells(model.predict(x)),
             *pack(**{KEY: key, CLUSTER: np.where(user == 0, key, user)}),
             counts.extend_constant(None, max(len(frame) - 1, 0)).head(len(frame)),
         )
+        return frame.filter(pl.Series(shortlist(frame)) | frame[_UNFAMILIAR].is_not_null()) if shortlist else frame
 
     shards = table.read([*encoder.names, *ids, *carry]).map(predict).keep("Scoring")
     none = np.zeros(len(encoder.names), int)

@@ -1,164 +1,149 @@
-"""Effects of ids: one for each user and item, and products of their factors, all shrunk by evidence.
+"""Effects of ids: one for each user and item, and products of their factors.
 
-This is variational Bayes by coordinates. An id with few rows stays near zero, and a new id is zero,
-so both fall back on what the features say.
+Effects are shrunk by a prior variance that is estimated with them. Factors are kept only where the
+residuals hold about as much structure as noise could, or more, and are shrunk by that noise. An id with
+few rows stays near zero and a new id is zero, so both fall back on what the features say.
 """
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from truelift.cells import Array
 from truelift.models.engine.problem import Problem
-from truelift.tmpknobs import K
+
+_INNER_FOLDS, _SWEEPS, _SWEEPS_BEFORE_FACTORS = 4, 9, 3
+_ADMIT, _PENALTY = 0.9, 0.65  # Of the largest singular value that noise would give.
+_CHUNK = 16_384
 
 
 @dataclass(frozen=True)
 class Factors:
-    """`effects` has an (ids, heads) table for each id column; `pairs` the user and item factors of each head."""
+    """One head's `effects` for each id column, and the factors of its `users` and `items`."""
 
     effects: list[Array]
-    pairs: list[list[Array]]
+    users: Array
+    items: Array
 
-    def __call__(self, ids: Array) -> Array:
-        """Every term on its own: each id column's effects, then each head's product."""
-        terms = [table.take(ids[:, place], axis=0) for place, table in enumerate(self.effects)]
-        for users, items in self.pairs:
-            terms.append(
-                np.einsum(
-                    "ij,ij->i", users.take(ids[:, -2], axis=0), items.take(ids[:, -1], axis=0)
-                )
-            )
-        return np.column_stack(terms)
+    def __call__(self, ids: Array) -> list[Array]:
+        """The total and, where there are several id columns, each one's own effect."""
+        parts = [effect.take(ids[:, column]) for column, effect in enumerate(self.effects)]
+        return [sum(parts, _products(self.users, self.items, ids)), *(parts if len(parts) > 1 else ())]
 
 
-class _Side:
-    """One value for each id, with its posterior variance."""
+def _products(users: Array, items: Array, ids: Array) -> Array:
+    products = np.zeros(len(ids), np.float32)
+    for start in range(0, len(ids) if users.size else 0, _CHUNK):
+        own = ids[start : start + _CHUNK]
+        products[start : start + _CHUNK] = np.einsum("ij,ij->i", users.take(own[:, -2], axis=0), items.take(own[:, -1], axis=0))
+    return products
 
-    def __init__(self, ids: Array, mean: Array, prior: float) -> None:
-        self.ids, self.mean, self.variance, self.prior = ids, mean, np.zeros(len(mean)), prior
 
-    def update(
-        self, pull: Array, bend: Array, doubt: Array | None = None, learn: bool = True
-    ) -> Array:
-        """One Newton step on each id's own rows. Gives each row's change."""
-        size = len(self.mean)
-        information = np.bincount(self.ids, bend, size)
-        evidence = information * self.mean - np.bincount(self.ids, pull, size)
-        if doubt is not None:
-            information += np.bincount(self.ids, doubt, size)
-        information[0] = evidence[0] = 0
-        for _ in range(3 if learn else 0):
-            variance = 1 / (information + 1 / self.prior)
-            self.prior = float(
-                np.clip(
-                    ((evidence * variance) ** 2).sum() / ((information * variance).sum() + 1e-9),
-                    1e-6,
-                    9,
-                )
-            )
-        self.variance = 1 / (information + 1 / self.prior)
-        self.variance[0] = 0
-        change = (evidence * self.variance - self.mean).clip(-1.5, 1.5)
-        self.mean = self.mean + change
-        return change.astype(np.float32).take(self.ids)
+def id_columns(factors: list[Factors], ids: Array) -> Array:
+    return np.array([column for head in factors for column in head(ids)]).T
 
-    def at_rows(self, values: Array) -> Array:
-        return values.astype(np.float32).take(self.ids)
+
+class _Fit:
+    """One head's factors while they are being fitted, on the rows that load on it."""
+
+    def __init__(self, problem: Problem, head: int, ids: Array, counts: list[int]) -> None:
+        loaded = problem.loading[head] != 0
+        self.rows = slice(None) if loaded.all() else np.flatnonzero(loaded)
+        self.problem, self.rank = problem[self.rows], problem.heads[head].rank or 0
+        self.loading, self.ids = self.problem.loading[head], np.asfortranarray(ids[self.rows], np.intp)
+        self.effects = [np.zeros(count, np.float32) for count in counts]
+        self.priors = [0.2] * len(counts)
+        self.sides: list[Array] = [np.zeros((0, 0), np.float32)] * 2
+        self.penalties: list[Array] = []
+        self.product: Array = np.zeros(len(self.loading), np.float32)
+
+    def _slopes(self, link: Array) -> tuple[Array, Array]:
+        pull, bend = self.problem.slopes(link[self.rows])
+        return pull * self.loading, bend * self.loading**2
+
+    def sweep(self, link: Array, *, learn_priors: bool) -> None:
+        """A Newton step for each id on its own rows. It moves `link` too."""
+        pull, bend = self._slopes(link)
+        moved = np.zeros(len(pull), np.float32)
+        for column, (effect, ids) in enumerate(zip(self.effects, self.ids.T, strict=True)):
+            information = np.bincount(ids, bend, len(effect))
+            evidence = information * effect - np.bincount(ids, pull + bend * moved, len(effect))
+            information[0] = evidence[0] = 0
+            for _ in range(3 * learn_priors):  # MacKay's update.
+                variance = 1 / (information + 1 / self.priors[column])
+                spread = ((evidence * variance) ** 2).sum() / (information @ variance + 1e-9)
+                self.priors[column] = float(np.clip(spread, 1e-6, 25))
+            step = (evidence / (information + 1 / self.priors[column]) - effect).clip(-1.5, 1.5).astype(np.float32)
+            effect += step
+            moved += step.take(ids)
+        for side, penalty in enumerate(self.penalties):
+            own, other = self.sides[side], self.sides[1 - side]
+            gradient = self._matrix(pull + bend * moved, side) @ other + penalty * own
+            own[1:] -= (gradient / (self._matrix(bend, side) @ other**2 + penalty))[1:].clip(-1, 1)
+            before, self.product = self.product, _products(self.sides[0], self.sides[1], self.ids)
+            moved += self.product - before
+        link[self.rows] += moved * self.loading
+
+    @cached_property
+    def _patterns(self) -> tuple[Any, Any]:
+        from scipy.sparse import coo_array
+
+        shape = [len(effect) for effect in self.effects[-2:]]
+        pattern = coo_array((self.product, tuple(self.ids.T[-2:].astype(np.int32))), shape=shape)
+        return pattern, pattern.T
+
+    def _matrix(self, values: Array, side: int) -> Any:
+        """The rows' values, by user and item or by item and user."""
+        matrix = copy(self._patterns[side])
+        matrix.data = values
+        return matrix
+
+    def find_factors(self, link: Array, rng: np.random.Generator) -> None:
+        """Start from the residuals' leading singular vectors, scaled so that those of noise reach 1."""
+        pull, bend = self._slopes(link)
+        user, item = self.ids.T[-2:]
+        totals = [np.bincount(ids, bend, len(effect)) for ids, effect in zip((user, item), self.effects[-2:], strict=True)]
+        edge = sum(np.count_nonzero(total) ** 0.5 for total in totals) / float(bend.sum()) ** 0.5
+        scales = [(edge * (0.85 * total + 0.15 * total[total > 0].mean())).astype(np.float32) for total in totals]
+        scaled = -pull * ((user > 0) & (item > 0)) / np.sqrt(scales[0][user] * scales[1][item])
+        right = rng.standard_normal((len(totals[1]), min(self.rank + 4, *map(len, totals))), np.float32)
+        for _ in range(6):
+            right = self._matrix(scaled, 1) @ np.linalg.qr(self._matrix(scaled, 0) @ right)[0]
+        right, strengths, _ = np.linalg.svd(right, full_matrices=False)
+        if rank := min(self.rank, int((strengths > _ADMIT).sum())):
+            self.penalties = [_PENALTY * scale[:, None] for scale in scales]
+            items = right[:, :rank] / np.sqrt(scales[1])[:, None]
+            items *= 0.4 / np.sqrt(totals[1] @ items**2 / totals[1].sum())
+            self.sides = [np.zeros((len(totals[0]), rank), np.float32), np.ascontiguousarray(items, np.float32)]
 
 
 def fit_factors(
-    problem: Problem,
-    ids: Array,
-    counts: list[int],
-    paired: bool,
-    link: Array,
-    rng: np.random.Generator,
-) -> tuple[Factors, Array]:
-    """The factors, and their terms on each row as they would be had that row been left out."""
-    link = link.copy()
-    places = [place for place, head in enumerate(problem.heads) if head.rank is not None]
-    members = [np.flatnonzero(problem.loading[place]) for place in places]
-    parts = [problem[rows] for rows in members]
-    effects, factors = [], []
-    for place, rows in zip(places, members, strict=True):
-        head = problem.heads[place]
-        own = [ids[rows, column].astype(np.intp) for column in range(len(counts))]
-        effects.append(
-            [
-                _Side(i, np.zeros(n), 0.01 if head.doubted else 0.2)
-                for i, n in zip(own, counts, strict=True)
-            ]
-        )
-        factors.append(
-            [
-                (
-                    _Side(own[-2], np.zeros(counts[-2]), 0.3),
-                    _Side(
-                        own[-1], rng.normal(0, 0.5, counts[-1]) * (np.arange(counts[-1]) > 0), 0.3
-                    ),
-                )
-                for _ in range(head.rank if paired else 0)
-            ]
-        )
-    for sweep in range(int(K("sweeps", 16))):
-        for h, (rows, part) in enumerate(zip(members, parts, strict=True)):
-            loading = part.loading[places[h]]
-            pull, bend = part.slopes(link[rows])
-            pull, bend = pull * loading, bend * loading**2
-            moved = np.zeros(len(rows), np.float32)
-            for side in effects[h]:
-                moved += side.update(pull + bend * moved, bend, learn=sweep > 0)
-            settled = sweep >= K("free", 7)
-            for pair in factors[h] if sweep >= 2 else ():
-                for side, other in (pair, pair[::-1]):
-                    partner = other.at_rows(other.mean)
-                    doubt = bend * other.at_rows(other.variance) if settled else None
-                    moved += partner * side.update(
-                        (pull + bend * moved) * partner,
-                        bend * partner * partner,
-                        doubt,
-                        learn=settled,
-                    )
-            link[rows] += moved * loading
-            if settled:
-                factors[h] = [(u, i) for u, i in factors[h] if u.mean.var() * i.mean.var() > 1e-5]
-    pairs = [
-        [
-            np.array([pair[side].mean for pair in own]).reshape(len(own), counts[side - 2]).T.copy()
-            for side in (0, 1)
-        ]
-        for own in factors
-        if paired
-    ]
-    fitted = Factors(
-        [np.column_stack([own[column].mean for own in effects]) for column in range(len(counts))],
-        pairs,
-    )
-    terms = np.vstack(
-        [
-            fitted(ids[start : start + 50_000]).astype(np.float32)
-            for start in range(0, len(ids), 50_000)
-        ]
-    )
-    pull, bend = problem.slopes(link)
-    spreads = np.zeros_like(terms)
-    for h, rows in enumerate(members):
-        own = [side.at_rows(side.variance) for side in effects[h]]
-        if paired:
-            own.append(
-                sum(
-                    (
-                        a.at_rows(a.variance) * b.at_rows(b.mean**2)
-                        for pair in factors[h]
-                        for a, b in (pair, pair[::-1])
-                    ),
-                    np.zeros(len(rows)),
-                )
-            )
-        spreads[rows, h :: len(members)] = np.array(own).T * parts[h].loading[places[h]][:, None]
-    return fitted, terms + spreads * (pull / (1 - bend * abs(spreads).sum(axis=1)).clip(min=0.3))[
-        :, None
-    ]
+    problem: Problem, rows: Array, ids: Array, counts: list[int], paired: bool, link: Array, rng: np.random.Generator
+) -> tuple[list[Factors], Array]:
+    """Each head's factors, and their columns for all the `ids`, of which `problem` covers the `rows`.
+
+    Later stages learn from those columns, and must not find a row's own outcome in them. So each row's
+    come from a fit without its inner fold, and the inner folds are the same in every stack.
+    """
+
+    def learn(used: Array) -> list[Factors]:
+        own_link, part, own_ids = link[used], problem[used], ids[rows[used]]
+        fits = [_Fit(part, place, own_ids, counts) for place, head in enumerate(problem.heads) if head.rank is not None]
+        for sweep in range(_SWEEPS):
+            for fit in fits:
+                if sweep == _SWEEPS_BEFORE_FACTORS and paired and fit.rank and len(fit.loading):
+                    fit.find_factors(own_link, rng)
+                fit.sweep(own_link, learn_priors=sweep > 0)
+        return [Factors(fit.effects, *fit.sides) for fit in fits]
+
+    factors = learn(np.arange(len(rows)))
+    columns = np.empty((len(ids), id_columns(factors, ids[:0]).shape[1]), np.float32)
+    for fold in range(_INNER_FOLDS):
+        others = learn(np.flatnonzero(rows % _INNER_FOLDS != fold))
+        columns[fold::_INNER_FOLDS] = id_columns(others, ids[fold::_INNER_FOLDS])
+    return factors, columns

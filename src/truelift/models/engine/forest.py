@@ -16,7 +16,6 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.data.features import MISSING, Column
-from truelift.tmpknobs import K
 
 LEAVES = 8
 _BINS = np.arange(256)
@@ -97,15 +96,14 @@ def boost(
     settings = {
         "objective": "l2",
         "boost_from_average": False,
-        "learning_rate": K("tlr", 0.1),
+        "learning_rate": 0.1,
         "num_leaves": LEAVES,
         "min_data_in_leaf": 20,
         "min_sum_hessian_in_leaf": 50,
-        "lambda_l2": K("tl2", 100),
+        "lambda_l2": 100,
         "max_bin": 63,
         "zero_as_missing": True,
         "feature_pre_filter": False,
-        "feature_fraction": K("tff", 1.0),
         "early_stopping_round": 10,
         "seed": int(rng.integers(2**31)),
         "num_threads": 1,

@@ -18,7 +18,6 @@ class Head:
 
     doubted: bool = False
     rank: int | None = None
-    belief: float = 1.0
 
 
 @dataclass(frozen=True)

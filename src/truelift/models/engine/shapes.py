@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -15,9 +15,13 @@ from truelift.data.features import FEW_LABELS, MISSING, Column
 from truelift.tmpknobs import K
 
 BINS = 256
+_DEGREE = 4
+_FEW_VALUES = 4
 
 
 class Kind(IntEnum):
+    """A term is a constant `LEVEL`, one shape, or a product of shapes."""
+
     LEVEL = 0
     LINE = 1
     BEND = 2
@@ -26,16 +30,20 @@ class Kind(IntEnum):
     FLAG = 5
     PAIR = 6
     TRIPLE = 7
-    SOFT_LINE = 8
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A column as the engine sees it: the `shares` of its bins, and their `scores` unless they are labels."""
+    """A column as the engine sees it: the `shares` of its bins, and their `scores` unless they are labels.
+
+    A `derived` column was learned by an earlier stage. One that is the `pilot` of a head is a first
+    fit of that head, which lets it bend, and lets later heads follow it.
+    """
 
     shares: Array
     scores: Array | None
     derived: bool = False
+    pilot: int | None = None
 
     @classmethod
     def of(cls, column: Column) -> Axis:
@@ -43,39 +51,52 @@ class Axis:
         shares = np.pad(np.asarray(column.shares), (0, BINS - column.size))
         return cls(shares, None if column.kind == "label" else normal_scores(shares))
 
+    @cached_property
+    def known(self) -> Array:
+        """The shares among rows that are not blank."""
+        return _without_blanks(self.shares)
+
+    @cached_property
     def shapes(self) -> list[tuple[Kind, Array]]:
-        shares = self.shares
+        """Flags for labels, blanks and a few values; otherwise orthonormal curves that level off."""
+        values = np.flatnonzero(self.known)
         if self.scores is None:
-            seen = np.argsort(-shares, kind="stable")[:FEW_LABELS]
-            seen = seen[shares[seen] > 0]
-            return [
-                (Kind.FLAG, flag(np.arange(BINS) == level, shares))
-                for level in seen[int(len(seen) == 2) :]
-            ]
-        shapes = [(Kind.FLAG, flag(np.arange(BINS) == MISSING, shares))] if shares[MISSING] else []
-        degree = min(int(K("degree", 4)), np.count_nonzero(shares[1:]) - 1)
-        if degree < 1:
-            return shapes
-        known, soft = np.r_[0, shares[1:]] / shares[1:].sum(), np.tanh(self.scores / K("soft", 2))
-        powers = np.column_stack(
-            [soft**0, self.scores, *(soft**power for power in range(2, degree + 1))]
-        )
-        upper = np.linalg.qr(powers * np.sqrt(known)[:, None], "r")
-        curves = (powers @ np.linalg.pinv(upper)).T[1:].clip(-4, 4)
+            common = np.argsort(-self.shares, kind="stable")[: min(FEW_LABELS, int(np.count_nonzero(self.shares)))]
+            return self._flags(common[int(len(common) == 2) :])
+        blank = self._flags([MISSING] if self.shares[MISSING] else [])
+        if len(values) < 2:
+            return blank
+        degree = _DEGREE if len(values) > _FEW_VALUES else 1
+        soft = np.tanh(self.scores / 2)
+        powers = np.column_stack([soft**0, self.scores, *(soft**power for power in range(2, degree + 1))])
+        curves = (powers @ np.linalg.pinv(np.linalg.qr(powers * np.sqrt(self.known)[:, None], "r"))).T[1:].clip(-4, 4)
         curves[:, MISSING] = 0
-        if 1 < np.count_nonzero(shares[1:]) - 1 < K("few", 4):
-            levels = np.flatnonzero(shares[1:]) + 1
-            return [
-                *shapes,
-                (Kind.LINE, curves[0]),
-                *((Kind.FLAG, flag(np.arange(BINS) == level, shares)) for level in levels),
-            ]
-        kinds = [Kind.LINE, Kind.BEND, *[Kind.WAVE] * degree]
-        return [*shapes, *zip(kinds, curves, strict=False)]
+        few = self._flags(values if 2 < len(values) <= _FEW_VALUES else [])
+        return [*blank, *zip([Kind.LINE, Kind.BEND, *[Kind.WAVE] * degree], curves, strict=False), *few]
+
+    def _flags(self, bins: Array | list[int]) -> list[tuple[Kind, Array]]:
+        return [(Kind.FLAG, 2 * ((np.arange(BINS) == own) - self.shares[own])) for own in bins]
+
+    def best_step(self, pull: Array, bend: Array, beside: Sequence[Array]) -> tuple[float, Array]:
+        """The score test of the jump that explains most beside some shapes, and that jump.
+
+        `pull` and `bend` are the loss's gradient and curvature, summed in each bin.
+        """
+        basis = np.array([np.ones(BINS), *beside])[:, 1:]
+        pull, bend = pull[1:], bend[1:]
+        inverse = np.linalg.inv((basis * bend) @ basis.T + np.eye(len(basis)))
+        overlap = (basis * bend).cumsum(axis=1)
+        gap = pull.cumsum() - basis @ pull @ inverse @ overlap
+        evidence = gap**2 / np.maximum(bend.cumsum() - (inverse @ overlap * overlap).sum(axis=0) + 2, 2)
+        evidence[self.known[1:] == 0] = 0
+        above = np.arange(BINS) > evidence.argmax() + 1
+        table = 2 * (above - above @ self.known)
+        table[MISSING] = 0
+        return float(evidence.max()), table
 
 
-def flag(inside: Array, shares: Array) -> Array:
-    return 2 * (inside - inside @ shares)
+def _without_blanks(shares: Array) -> Array:
+    return np.r_[0, shares[1:]] / max(shares[1:].sum(), 1e-12)
 
 
 @cache
@@ -86,30 +107,8 @@ def _normal_quantiles() -> tuple[Array, Array]:
 
 def normal_scores(shares: Array) -> Array:
     """Each bin's quantile on a standard normal scale, with blanks at the mean."""
-    known = np.r_[0, shares[1:]] / max(shares[1:].sum(), 1e-12)
+    known = _without_blanks(shares)
     scores = np.interp(known.cumsum() - known / 2, *_normal_quantiles())
     scores -= known @ scores
     scores[MISSING] = 0
-    return scores / max(np.sqrt(known @ scores**2), 0.25)
-
-
-def best_step(
-    axis: Axis, pull: Array, bend: Array, known: Sequence[Array]
-) -> tuple[float, Array] | None:
-    """The threshold at which a jump explains most beside the `known` shapes, and its score test.
-
-    `pull` and `bend` are the loss's gradient and curvature, summed in each bin.
-    """
-    if axis.scores is None or np.count_nonzero(axis.shares[1:]) < 4:
-        return None
-    basis = np.array([np.ones(BINS), *known])[:, 1:]
-    pull, bend = pull[1:], bend[1:]
-    inverse = np.linalg.inv((basis * bend) @ basis.T + np.eye(len(basis)))
-    overlap = (basis * bend).cumsum(axis=1)
-    gap = pull.cumsum() - basis @ pull @ inverse @ overlap
-    evidence = gap**2 / (bend.cumsum() - (inverse @ overlap * overlap).sum(axis=0) + 2).clip(2)
-    evidence[axis.shares[1:] == 0] = 0
-    above = np.arange(BINS) > evidence.argmax() + 1
-    table = flag(above, np.r_[0, axis.shares[1:]] / axis.shares[1:].sum())
-    table[MISSING] = 0
-    return float(evidence.max()), table
+    return scores / max(float(np.sqrt(known @ scores**2)), 0.25)

@@ -11,14 +11,28 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.data.features import Encoder, Features
-from truelift.models.engine.factors import Factors, fit_factors
+from truelift.models.engine.factors import Factors, fit_factors, id_columns
 from truelift.models.engine.forest import Forest, boost
 from truelift.models.engine.problem import Problem
-from truelift.models.engine.regression import Regression, Search
+from truelift.models.engine.search import Search
 from truelift.models.engine.shapes import BINS, Axis
+from truelift.models.engine.terms import Regression
 from truelift.tmpknobs import K
 
-_CHUNK = 4096
+_CHUNK = 2048
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The `rounds` of the search for terms and their `width`. Trees are tried on heads whose rows hold
+    `tree_information` or more, counted as buyers are."""
+
+    rounds: int
+    width: float
+    tree_information: float
+
+
+EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 20_000), "thorough": Effort(4, 1.6, 500)}
 
 
 @dataclass(frozen=True)
@@ -30,14 +44,12 @@ class Scale:
 
     @classmethod
     def of(cls, values: Array) -> Scale:
-        low, high = np.quantile(
-            values[:: len(values) // 50_000 + 1], [0.001, 0.999], axis=0
-        ).astype(float)
-        return cls(low, (high - low).clip(1e-3) / (BINS - 2))
+        low, high = np.quantile(values[:: len(values) // 50_000 + 1], [0.001, 0.999], axis=0).astype(float)
+        return cls(low, np.maximum((high - low) / (BINS - 2), 2e-3))
 
     def extend(self, x: Features, values: Array) -> Features:
-        bins = ((values - self.low) / self.step + 1.5).clip(1, BINS - 1).astype(np.uint8)
-        return Features(np.hstack([x.bins, bins]), x.ids)
+        bins = np.minimum(np.maximum((values - self.low) / self.step + 1.5, 1), BINS - 1)
+        return Features(np.concatenate([x.bins, bins.astype(np.uint8)], axis=1), x.ids)
 
 
 @dataclass(frozen=True)
@@ -52,105 +64,100 @@ class Training:
     @classmethod
     def of(cls, encoder: Encoder, x: Features) -> Training:
         paired = [column.kind for column in encoder.indexed[-2:]] == ["id", "id"]
-        return cls(
-            x, [Axis.of(c) for c in encoder.binned], [c.id_count for c in encoder.indexed], paired
-        )
+        return cls(x, [Axis.of(c) for c in encoder.binned], [c.id_count for c in encoder.indexed], paired)
 
-    def extend(self, values: Array) -> tuple[Scale, Training]:
+    def extend(self, values: Array, *, pilots: bool = False) -> tuple[Scale, Training]:
         scale = Scale.of(values)
         x, axes = scale.extend(self.x, values), list(self.axes)
-        for bins in x.bins.T[len(axes) :]:
+        for place, bins in enumerate(x.bins.T[len(axes) :]):
             shares, grid = np.bincount(bins, minlength=BINS) / len(bins), np.arange(BINS)
             centred = grid - shares @ grid
-            axes.append(Axis(shares, centred / max(np.sqrt(shares @ centred**2), 1), derived=True))
+            axes.append(Axis(shares, centred / np.sqrt(shares @ centred**2 + 1), True, place if pilots else None))
         return scale, replace(self, x=x, axes=axes)
+
+    def through(self, function: Regression | Forest) -> Array:
+        return np.concatenate([function(self.x.bins[at : at + _CHUNK]) for at in range(0, len(self.x), _CHUNK)])
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The fitted heads. `scales` bin, in turn, the id effects, the pilot's first head and the final one."""
+    """The fitted heads. `scales` bin, in turn, the id effects, the pilots, and the first head for later stacks."""
 
-    factors: Factors | None
+    factors: list[Factors]
     pilot: Regression | None
     regression: Regression
     forests: list[Forest | None]
     scales: list[Scale | None]
 
     def __call__(self, x: Features) -> tuple[Array, Features]:
-        """One column for each head, and the rows with the columns that were learned."""
-        of_ids, of_pilot, of_result = self.scales
-        if self.factors and of_ids:
-            x = of_ids.extend(x, self.factors(x.ids))
-        if self.pilot and of_pilot:
-            x = of_pilot.extend(x, self.pilot(x.bins))
-        f = self.regression(x.bins)
+        """One column for each head, and the rows with the columns that later stacks may use."""
+        of_ids, of_pilots, of_result = self.scales
+        if of_ids:
+            x = of_ids.extend(x, id_columns(self.factors, x.ids))
+        own = of_pilots.extend(x, self.pilot(x.bins)) if self.pilot and of_pilots else x
+        f = self.regression(own.bins)
         for head, forest in enumerate(self.forests):
             if forest:
-                f[:, head] += forest(x.bins)
+                f[:, head] += forest(own.bins)
         return f, of_result.extend(x, f[:, :1]) if of_result else x
 
 
 def fit_stack(
-    data: Training, whole: Problem, effort: float, rng: np.random.Generator, *, last: bool = False
+    data: Training, whole: Problem, effort: Effort, rng: np.random.Generator, *, last: bool = False
 ) -> tuple[Stack, Training, Array]:
     """The stack, then the data and the heads for every row. Rows with no loading teach nothing."""
     rows = np.flatnonzero(whole.loading[0])
+    rows = rows[np.lexsort(whole.loading[:, rows] != 0)]  # Then most chunks of rows skip some heads.
     problem = whole[rows]
-    search = Search(problem, effort**0.5)
+    search = Search(problem, effort.width)
 
-    def offer_columns(first_head: int = 0) -> None:
-        for column in range(len(search.axes), len(data.axes)):
-            search.add_column(data.axes[column], data.x.bins[rows, column], first_head)
+    def offer(data: Training, upto: int | None = None) -> None:
+        for column in range(len(data.axes))[len(search.dictionary.axes) : upto]:
+            search.dictionary.add_column(data.axes[column], data.x.bins[rows, column])
 
-    def on_every_row(function: Regression | Forest) -> Array:
-        return np.concatenate(
-            [function(data.x.bins[at : at + _CHUNK]) for at in range(0, len(whole), _CHUNK)]
-        )
-
-    offer_columns()
+    # Id effects start from the features alone: other id effects know the outcomes of these rows.
+    offer(data, sum(not axis.derived for axis in data.axes) if data.id_counts else None)
     search.grow(curves=False, products=False)
     search.grow(products=False)
-    factors = pilot = of_ids = of_pilot = of_result = None
+    factors: list[Factors] = []
+    pilot = of_ids = of_pilots = of_result = None
     if data.id_counts:
-        factors, terms = fit_factors(
-            problem, data.x.ids[rows], data.id_counts, data.paired, search.link, rng
-        )
-        every = np.vstack(
-            [
-                factors(data.x.ids[at : at + 50_000]).astype(np.float32)
-                for at in range(0, len(whole), 50_000)
-            ]
-        )
-        every[rows] = terms
-        of_ids, data = data.extend(every)
-        offer_columns()
+        factors, columns = fit_factors(problem, rows, data.x.ids, data.id_counts, data.paired, search.link, rng)
+        of_ids, data = data.extend(columns)
+        offer(data)
         search.grow(curves=False, products=False)
     search.grow()
-    if last and len(problem.heads) > 1 and K("pilot", 1):
-        pilot = search.regression()
-        used = pilot.weights[:, 0] != 0
-        pilot = replace(pilot, terms=pilot.terms[used], weights=pilot.weights[used, :1])
-        of_pilot, data = data.extend(on_every_row(pilot))
-        offer_columns(first_head=1)
-    for _ in range(int(K("rounds", 2))):
+    own = data
+    if (last or K("ptake", 0)) and data.axes:
+        pilot = search.dictionary.regression(search.weights, min(len(problem.heads), int(K("pheads", 1)) if last else 1))
+        of_pilots, own = data.extend(data.through(pilot), pilots=True)
+        offer(own)
+    for _ in range(effort.rounds):
         search.grow()
     search.refit()
-    regression, forests = search.regression(), []
-    f, link = on_every_row(regression), search.link
+    regression = search.dictionary.regression(search.weights, len(problem.heads))
+    f = own.through(regression)
+    forests = _boost_heads(own, search, rows, f, effort, rng)
+    if not last:
+        of_result, data = data.extend(f[:, :1])
+    return Stack(factors, pilot, regression, forests, [of_ids, of_pilots, of_result]), data, f
+
+
+def _boost_heads(
+    data: Training, search: Search, rows: Array, f: Array, effort: Effort, rng: np.random.Generator
+) -> list[Forest | None]:
+    """Trees on what each main head leaves unexplained, kept where held-out rows agree. They move `f`."""
+    problem, link, forests = search.problem, search.link, []
     labels = [column for column, axis in enumerate(data.axes) if axis.scores is None]
-    for head, own in enumerate(search.members if K("trees", 1) else ()):
+    for head, own in enumerate(search.members):
         pull, bend = (part[own] for part in problem.slopes(link))
-        loading, bend = problem.loading[head, own], bend + 1e-3
-        forest = None
-        if problem.heads[head].rank is not None:
-            forest = boost(
-                labels, data.x.bins[rows[own]], -pull / bend / loading, bend * loading**2, rng
-            )
+        loading, forest = problem.loading[head, own], None
+        if problem.heads[head].rank is not None and bend.sum() >= effort.tree_information:
+            bend += 1e-3
+            forest = boost(labels, data.x.bins[rows[own]], -pull / bend / loading, bend * loading**2, rng)
         if forest:
-            extra = on_every_row(forest)
+            extra = data.through(forest)
             f[:, head] += extra
             link = link + extra[rows] * problem.loading[head]
         forests.append(forest)
-    if not last:
-        of_result, data = data.extend(f[:, :1])
-    return Stack(factors, pilot, regression, forests, [of_ids, of_pilot, of_result]), data, f
+    return forests
