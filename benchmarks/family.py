@@ -49,8 +49,7 @@ FAMILY = {
     "three-offers": Case(Scenario(60_000, offers=3, treated=0.75), cost=0.25),
     "no-engagement": Case(Scenario(50_000, engagement=False, effect=0.5), cost=0.2),
     "no-engagement-steps": Case(
-        Scenario(50_000, shape="trees", mechanism="additive", engagement=False, effect=0.4),
-        cost=0.2,
+        Scenario(50_000, shape="trees", mechanism="additive", engagement=False, effect=0.4), cost=0.2
     ),
     "observational-cash": Case(Scenario(50_000, shape="trees", confounding=1), 0.1, cash=True),
     "reminder": Case(Scenario(50_000, shape="trees", reminder=0.03, take_rate=0.1)),

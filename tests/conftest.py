@@ -99,5 +99,7 @@ def command(monkeypatch, capsys):
 def leaves(tree):
     """Every value in some JSON, in order."""
     if isinstance(tree, dict | list | tuple):
-        return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)]
+        return [
+            leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(branch)
+        ]
     return [tree]

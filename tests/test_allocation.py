@@ -52,9 +52,7 @@ def test_allocation_keeps_every_limit_and_nears_the_lp_optimum(seed, monkeypatch
     rng = np.random.default_rng(seed)
     n, offers = rng.integers(5, 400), rng.integers(1, 5)
     spend = rng.uniform(0, 3, (n, offers))
-    profit = [rng.normal(0.3, 1, (n, offers)), 0.5 * spend, spend - rng.random((n, offers))][
-        seed % 3
-    ]
+    profit = [rng.normal(0.3, 1, (n, offers)), 0.5 * spend, spend - rng.random((n, offers))][seed % 3]
     if seed % 2:  # Coarse values tie often.
         profit, spend = profit.round(), spend.round()
     if seed % 5 == 0:  # Take the path of tables too large to bring together.
@@ -82,8 +80,7 @@ def test_allocation_keeps_every_limit_and_nears_the_lp_optimum(seed, monkeypatch
 
 
 @pytest.mark.parametrize(
-    "limits",
-    [{"share": 30}, {"count": 0.3}, {"spend": -1}, {"per_user": 0}, {"overspend_risk": 0.05}],
+    "limits", [{"share": 30}, {"count": 0.3}, {"spend": -1}, {"per_user": 0}, {"overspend_risk": 0.05}]
 )
 def test_a_budget_that_cannot_be_meant_is_refused(limits):
     with pytest.raises(tl.InputError):

@@ -15,13 +15,7 @@ def relabelled(control, offer):
 
 @pytest.mark.parametrize(
     "labels",
-    [
-        ("holdout", "coupon"),
-        ("none", "10% off"),
-        ("No E-Mail", "E-Mail"),
-        ("FALSE", "Yes"),
-        (False, True),
-    ],
+    [("holdout", "coupon"), ("none", "10% off"), ("No E-Mail", "E-Mail"), ("FALSE", "Yes"), (False, True)],
 )
 def test_a_plain_control_is_understood_with_the_right_sign(labels):
     uplift = tl.strata(tl.Campaign(relabelled(*labels), **SIMULATED)).rates["uplift"]
@@ -44,10 +38,7 @@ def test_blank_outcomes_name_the_count_and_the_flag():
     log = table_a().with_columns(bought=pl.when(pl.col("bought") == 1).then(1))
     with pytest.raises(tl.InputError, match=r"'bought' is blank on 1,400 rows.*--blank-as-zero"):
         tl.Campaign(log, **SIMULATED)
-    read, clean = (
-        tl.Campaign(log, **SIMULATED, blank_as_zero=True),
-        tl.Campaign(table_a(), **SIMULATED),
-    )
+    read, clean = (tl.Campaign(log, **SIMULATED, blank_as_zero=True), tl.Campaign(table_a(), **SIMULATED))
     assert tl.strata(read).to_dict() == tl.strata(clean).to_dict()
 
 
@@ -57,9 +48,7 @@ def test_blank_engagement_on_a_control_is_zero():
 
 
 def test_controls_who_engaged_name_the_count_and_the_way_on():
-    log = pl.concat(
-        [table_a(), pl.DataFrame({"arm": [0] * 3, "engaged": 1, "bought": 0}).cast(pl.Int64)]
-    )
+    log = pl.concat([table_a(), pl.DataFrame({"arm": [0] * 3, "engaged": 1, "bought": 0}).cast(pl.Int64)])
     with pytest.raises(tl.InputError, match=r"3 control rows engaged.*--ignore engaged"):
         tl.Campaign(log, **SIMULATED)
 
@@ -75,9 +64,7 @@ def test_an_arm_decided_by_a_column_is_refused_by_its_name(shop):
 
 
 def test_an_arm_decided_by_two_columns_is_refused_too(shop):
-    log = shop.log.drop("redeemed").with_columns(
-        group=pl.col("member") | (pl.col("channel") == "app")
-    )
+    log = shop.log.drop("redeemed").with_columns(group=pl.col("member") | (pl.col("channel") == "app"))
     with pytest.raises(tl.InputError, match=r"do not overlap: .*'member'.*AUC"):
         tl.fit(tl.Campaign(log, treatment="group", outcome="bought", id="customer"))
 
@@ -118,15 +105,9 @@ def test_a_strong_confounder_is_not_taken_for_a_leak():
     rng = np.random.default_rng(0)
     x = rng.normal(size=30_000)
     log = pl.DataFrame(
-        {
-            "x": x,
-            "sent": x + rng.logistic(size=len(x)) > 0,
-            "bought": 3 * x + rng.logistic(size=len(x)) > 2,
-        }
+        {"x": x, "sent": x + rng.logistic(size=len(x)) > 0, "bought": 3 * x + rng.logistic(size=len(x)) > 2}
     )
-    assert covers(
-        tl.strata(tl.Campaign(log, treatment="sent", outcome="bought")).rates["uplift"], 0
-    )
+    assert covers(tl.strata(tl.Campaign(log, treatment="sent", outcome="bought")).rates["uplift"], 0)
 
 
 def test_a_stated_propensity_that_the_log_contradicts_is_refused(shop):

@@ -16,10 +16,7 @@ TERMS = "--margin", 20, "--cost", 8, "--budget", "30%"
 def test_the_steps_one_by_one_agree_with_run(command, saved, tmp_path):
     log, audience, model = saved / "log.csv", saved / "audience.csv", tmp_path / "m.truelift"
     assert (
-        command(
-            "run", log, *flags(SHOP), *TERMS, "--audience", audience, "--out", tmp_path / "r"
-        ).status
-        == 0
+        command("run", log, *flags(SHOP), *TERMS, "--audience", audience, "--out", tmp_path / "r").status == 0
     )
     assert command("fit", log, *flags(SHOP), "--out", model).status == 0
     assert command("plan", model, audience, *TERMS, "--out", tmp_path / "plan.csv").status == 0
@@ -35,9 +32,7 @@ def test_the_steps_one_by_one_agree_with_run(command, saved, tmp_path):
     assert set(evaluation["baselines"]) == {"everyone", "random", "purchase_probability", "uplift"}
     totals = json.loads((tmp_path / "r/summary.json").read_text())["totals"]
     assert (totals["rows"], totals["sent"]) == (2000, 600)
-    assert totals["profit"]["estimate"] == pytest.approx(
-        2000 * evaluation["profit"]["estimate"], rel=0.15
-    )
+    assert totals["profit"]["estimate"] == pytest.approx(2000 * evaluation["profit"]["estimate"], rel=0.15)
 
 
 def test_without_an_audience_the_budget_is_the_logs(command, saved, tmp_path):
@@ -87,9 +82,7 @@ def test_strata_prints_the_promised_json(command, saved):
 def test_the_demo_shows_the_truth_inside_its_interval(command, tmp_path):
     done = command("demo", "--out", tmp_path)
     line = next(line for line in done.out.splitlines() if line.startswith("  profit"))
-    _, low, high, truth = (
-        float(word.replace(",", "")) for word in line.split() if word[-1].isdigit()
-    )
+    _, low, high, truth = (float(word.replace(",", "")) for word in line.split() if word[-1].isdigit())
     assert low < truth < high
     assert "simulated" in done.out
 
@@ -106,16 +99,9 @@ def test_the_demo_shows_the_truth_inside_its_interval(command, tmp_path):
         (("--margin", 1, "--incentive", "points"), "coupon or cash"),
     ],
 )
-def test_a_fault_exits_2_with_its_cause_and_writes_nothing(
-    command, saved, tmp_path, words, message
-):
+def test_a_fault_exits_2_with_its_cause_and_writes_nothing(command, saved, tmp_path, words, message):
     done = command(
-        "plan",
-        saved / "model.truelift",
-        saved / "audience.csv",
-        *words,
-        "--out",
-        tmp_path / "p.csv",
+        "plan", saved / "model.truelift", saved / "audience.csv", *words, "--out", tmp_path / "p.csv"
     )
     assert done.status == 2
     assert message in done.err
@@ -125,16 +111,12 @@ def test_a_fault_exits_2_with_its_cause_and_writes_nothing(
 def test_an_output_that_is_an_input_is_refused(command, saved, tmp_path):
     before = (saved / "audience.csv").read_bytes()
     (tmp_path / "link.csv").symlink_to(saved / "audience.csv")
-    done = command(
-        "score", saved / "model.truelift", saved / "aud*.csv", "--out", tmp_path / "link.csv"
-    )
+    done = command("score", saved / "model.truelift", saved / "aud*.csv", "--out", tmp_path / "link.csv")
     assert (done.status, "also an input" in done.err) == (2, True)
     assert (saved / "audience.csv").read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    "mishap", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()]
-)
+@pytest.mark.parametrize("mishap", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
 def test_a_mishap_at_the_last_file_leaves_the_earlier_results_whole(
     command, saved, tmp_path, monkeypatch, mishap
 ):
@@ -145,9 +127,7 @@ def test_a_mishap_at_the_last_file_leaves_the_earlier_results_whole(
         (tmp_path / name).write_text("earlier")
     monkeypatch.setattr(pl.DataFrame, "write_csv", fail)
     assert command("run", saved / "log.csv", *flags(SHOP), *TERMS, "--out", tmp_path).status != 0
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(
-        OUTPUTS, "earlier"
-    )
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(OUTPUTS, "earlier")
 
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_file(tmp_path):

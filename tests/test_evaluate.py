@@ -38,9 +38,7 @@ def test_baselines_and_the_curve_agree_with_the_plan(model, campaign):
     assert curve[5].profit.estimate == pytest.approx(found.profit.estimate, abs=0.01)
     assert curve[-1].profit.estimate == pytest.approx(everyone)
     assert found.baselines["everyone"].estimate == pytest.approx(found.profit.estimate - everyone)
-    assert found.baselines["random"].estimate == pytest.approx(
-        found.profit.estimate - 0.3 * everyone
-    )
+    assert found.baselines["random"].estimate == pytest.approx(found.profit.estimate - 0.3 * everyone)
     assert found.baselines["purchase_probability"].low > 0
     assert found.profit_lower_bound < found.profit.low
 
@@ -67,11 +65,7 @@ def test_a_reworked_training_log_is_still_out_of_sample(ids):
     world = simulate(Scenario(8000, effect=0))
     log = world.log.with_row_index("person") if ids else world.log
     model = tl.fit(tl.Campaign(log[:6000], **SIMULATED, **ids), Memoriser())
-    for later in (
-        log[:6000].sample(fraction=1, shuffle=True, seed=0),
-        log[:6000].filter(x1="web"),
-        log,
-    ):
+    for later in (log[:6000].sample(fraction=1, shuffle=True, seed=0), log[:6000].filter(x1="web"), log):
         assert covers(tl.evaluate(model, later, tl.Coupon(margin=1), BUDGET).profit, 0)
 
 
@@ -79,14 +73,10 @@ def test_constant_scores_on_a_sorted_file_gain_nothing_over_random():
     gains = []
     for seed in range(12):
         campaign = tl.Campaign(table_a(2000, 2000).sort("bought", descending=True), **SIMULATED)
-        found = tl.evaluate(
-            tl.fit(campaign, seed=seed), campaign, tl.Coupon(margin=40, cost=10), BUDGET
-        )
+        found = tl.evaluate(tl.fit(campaign, seed=seed), campaign, tl.Coupon(margin=40, cost=10), BUDGET)
         gains.append(found.baselines["random"])
     assert sum(covers(gain, 0) for gain in gains) >= 10
-    assert abs(np.mean([gain.estimate for gain in gains])) < 0.45 * (
-        gains[0].high - gains[0].estimate
-    )
+    assert abs(np.mean([gain.estimate for gain in gains])) < 0.45 * (gains[0].high - gains[0].estimate)
 
 
 def test_repeated_people_share_a_fold_and_widen_the_interval(shop):
@@ -98,9 +88,7 @@ def test_repeated_people_share_a_fold_and_widen_the_interval(shop):
         everyone = tl.evaluate(model, campaign, COUPON).blanket["coupon"].profit
         return everyone.high - everyone.low
 
-    assert width(pl.concat([shop.log[:3000]] * 4)) == pytest.approx(
-        width(shop.log[:3000]), rel=0.15
-    )
+    assert width(pl.concat([shop.log[:3000]] * 4)) == pytest.approx(width(shop.log[:3000]), rel=0.15)
 
 
 def test_a_later_log_is_judged_by_its_own_assignment(model):
@@ -108,9 +96,7 @@ def test_a_later_log_is_judged_by_its_own_assignment(model):
     keep = (later.log["group"] == "holdout") | later.log["member"]
     keep |= pl.Series(np.arange(30_000) % 4 == 0)
     truth = COUPON.money(later.log_truth, ["coupon"], {}).profit[keep.to_numpy()].mean()
-    assert covers(
-        tl.evaluate(model, later.log.filter(keep), COUPON).blanket["coupon"].profit, truth
-    )
+    assert covers(tl.evaluate(model, later.log.filter(keep), COUPON).blanket["coupon"].profit, truth)
 
 
 @pytest.mark.parametrize("confounding", [0, 1])
@@ -124,9 +110,7 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
         sent = tl.plan(model, world.audience, coupon, BUDGET)["send"].to_numpy()
         earned = (coupon.money(world.audience_truth, ["x"], {}).profit[:, 0] * sent).mean()
         strata = tl.strata(campaign, model=model).strata
-        pairs = [
-            (strata[name], share.mean()) for name, share in identify(world.audience_truth).items()
-        ]
+        pairs = [(strata[name], share.mean()) for name, share in identify(world.audience_truth).items()]
         pairs.append((tl.evaluate(model, campaign, coupon, BUDGET).profit, earned))
         errors.append([1.96 * (e.estimate - truth) / (e.high - e.estimate) for e, truth in pairs])
     assert (abs(np.array(errors)) < 1.96).sum(axis=0).min() >= binom.ppf(0.002, 30, 0.95)

@@ -41,9 +41,7 @@ def files(tmp_path):
 
 
 def test_each_awkward_event_is_handled_and_counted(files, command, tmp_path):
-    words = [
-        word for name, value in COLUMNS.items() for word in (f"--{name.replace('_', '-')}", value)
-    ]
+    words = [word for name, value in COLUMNS.items() for word in (f"--{name.replace('_', '-')}", value)]
     words += [
         "--event",
         "type",
@@ -98,9 +96,7 @@ def test_unequal_arms_and_late_starters_do_not_bias_the_free_rider_share():
     rng, n, day = np.random.default_rng(0), 60_000, 86_400
     start, shown = 1_770_000_000 + rng.integers(0, 20 * day, n), rng.random(n) < 0.8
     stratum = rng.choice(5, n, p=[0.6, 0.1, 0.05, 0.1, 0.15])
-    people = pl.DataFrame(
-        {"user": np.arange(n) // 3, "ad": np.arange(n) % 3, "arm": shown, "since": start}
-    )
+    people = pl.DataFrame({"user": np.arange(n) // 3, "ad": np.arange(n) % 3, "arm": shown, "since": start})
     end = start.max()
 
     def events(happens, delay):
@@ -115,11 +111,7 @@ def test_unequal_arms_and_late_starters_do_not_bias_the_free_rider_share():
         ),
     }
     prepared = tl.prepare(
-        people.to_pandas(),
-        sources,
-        **COLUMNS,
-        item="ad",
-        until=dt.datetime.fromtimestamp(end, dt.UTC),
+        people.to_pandas(), sources, **COLUMNS, item="ad", until=dt.datetime.fromtimestamp(end, dt.UTC)
     )
     assert prepared.free_rider_share("true") == pytest.approx(0.6, abs=0.04)
     assert prepared.log["converted"].mean() == pytest.approx(0.33, abs=0.01)

@@ -42,18 +42,13 @@ def test_rules_keep_the_budget_and_most_of_the_profit(model, campaign, shop):
 @pytest.mark.parametrize("seed", range(8))
 def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
     rng = np.random.default_rng(seed)
-    log = shop.log[:3000].with_columns(
-        pl.col("region").replace({"North": "O'Hara\\", "South": " SOUTH "})
-    )
+    log = shop.log[:3000].with_columns(pl.col("region").replace({"North": "O'Hara\\", "South": " SOUTH "}))
     log = log.with_columns(
         log[name].clone().scatter(np.flatnonzero(rng.random(3000) < 0.2), None)
         for name in ("region", "member", "signed_up")
     )
     log = log.with_columns(
-        pl.when(rng.random(3000) < 0.2)
-        .then(np.nan)
-        .otherwise("average_basket")
-        .alias("average_basket")
+        pl.when(rng.random(3000) < 0.2).then(np.nan).otherwise("average_basket").alias("average_basket")
     )
     log = log.rename({"age": 'a"ge; --', "channel": "select"})
     from truelift.data.rows import Layout
@@ -62,8 +57,7 @@ def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
     bins = encoder.encode(log, tl.Reading()).bins
     used = rng.permutation(bins.shape[1])[:4]
     worth = sum(
-        rng.normal(size=256).cumsum()[bins[:, c]] / bins[:, c].std() ** 0.5
-        + rng.normal() * (bins[:, c] == 0)
+        rng.normal(size=256).cumsum()[bins[:, c]] / bins[:, c].std() ** 0.5 + rng.normal() * (bins[:, c] == 0)
         for c in used
     )
     leaves = grow(encoder.binned, bins, worth[:, None], 4)
@@ -72,34 +66,24 @@ def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
         for place, leaf in enumerate(leaves)
         if place % 3
     ]
-    later = log.with_columns(
-        log["select"].clone().scatter([0, 1, 2], ["new", None, "N/A"])
-    ).with_row_index()
+    later = log.with_columns(log["select"].clone().scatter([0, 1, 2], ["new", None, "N/A"])).with_row_index()
     expected = offers_by_rule(segments, later, tl.Reading())
     database = duckdb.connect()
     database.register("my table", later)
-    chosen = (
-        database.sql(as_sql(segments, ["it's", "b"], "my table", "standard")).pl().sort("index")
-    )
+    chosen = database.sql(as_sql(segments, ["it's", "b"], "my table", "standard")).pl().sort("index")
     assert 0 < len(chosen) < 3000
     assert chosen["index"].to_list() == np.flatnonzero(expected).tolist()
-    assert chosen["truelift_offer"].to_list() == [
-        ["it's", "b"][offer - 1] for offer in expected if offer
-    ]
+    assert chosen["truelift_offer"].to_list() == [["it's", "b"][offer - 1] for offer in expected if offer]
 
 
 def diagnosis(scenario, seed=0):
     world = simulate(scenario, seed=seed, audience=1)
     campaign = tl.Campaign(world.log, **SIMULATED)
-    return world, tl.diagnose(
-        tl.fit(campaign, tl.Auto("fast")), campaign, tl.Coupon(margin=1, cost=0.2)
-    )
+    return world, tl.diagnose(tl.fit(campaign, tl.Auto("fast")), campaign, tl.Coupon(margin=1, cost=0.2))
 
 
 def test_sleeping_dogs_hidden_in_a_segment_are_named_and_the_bounds_hold():
-    world, found = diagnosis(
-        Scenario(40_000, shape="linear", buy_rate=0.25, annoyance=0.6, take_rate=0.3)
-    )
+    world, found = diagnosis(Scenario(40_000, shape="linear", buy_rate=0.25, annoyance=0.6, take_rate=0.3))
     own = found.strata.only
     assert own.rates["uplift"].estimate > -0.01
     assert [(v.kind, v.share < 0.5) for v in own.violations] == [("sleeping_dogs", True)]
@@ -111,9 +95,7 @@ def test_sleeping_dogs_hidden_in_a_segment_are_named_and_the_bounds_hold():
 def test_campaigns_that_obey_the_assumptions_seldom_raise_an_alarm():
     alarms = 0
     for seed in range(30):
-        log = simulate(
-            Scenario(2500, features=8, effect=seed % 2, buy_rate=0.2), seed=seed, audience=1
-        ).log
+        log = simulate(Scenario(2500, features=8, effect=seed % 2, buy_rate=0.2), seed=seed, audience=1).log
         alarms += bool(tl.strata(tl.Campaign(log, **SIMULATED)).only.violations)
     assert alarms <= 3
 
@@ -134,9 +116,7 @@ def test_the_worst_case_matches_an_lp():
         linprog(v, A_eq=[[1] * 4], b_eq=[1], bounds=np.c_[p / 2.5, p * 2.5]).fun
         for v, p in zip(values, chances, strict=True)
     ]
-    assert worst_case_loss(values, chances, 2.5) == pytest.approx(
-        (values * chances).sum(axis=1) - worst
-    )
+    assert worst_case_loss(values, chances, 2.5) == pytest.approx((values * chances).sum(axis=1) - worst)
 
 
 def test_deciles_without_controls_are_merged():
@@ -161,9 +141,7 @@ def test_other_scores_and_lists_are_judged_at_their_true_worth(shop, command, tm
         "members": (truth * log["member"].to_numpy()).mean(),
     }
     for name, value in worth.items():
-        assert (
-            found["plans"][name]["profit"]["low"] < value < found["plans"][name]["profit"]["high"]
-        )
+        assert found["plans"][name]["profit"]["low"] < value < found["plans"][name]["profit"]["high"]
     assert found["plans"]["flat"]["share_sent"] == pytest.approx(0.3)
     close, alone = found["differences"][0]["profit"], found["plans"]["oracle"]["profit"]
     assert close["high"] - close["low"] < alone["high"] - alone["low"]
@@ -171,9 +149,7 @@ def test_other_scores_and_lists_are_judged_at_their_true_worth(shop, command, tm
 
 def test_scores_may_be_plain_arrays(model, campaign, shop):
     everyone = np.ones(len(campaign))
-    found = tl.compare(
-        campaign, COUPON, scores={"all": everyone}, sends={"none": 0 * everyone}, model=model
-    )
+    found = tl.compare(campaign, COUPON, scores={"all": everyone}, sends={"none": 0 * everyone}, model=model)
     assert found.plans["all"].profit.estimate == pytest.approx(
         tl.evaluate(model, campaign, COUPON).blanket["coupon"].profit.estimate
     )
@@ -181,21 +157,10 @@ def test_scores_may_be_plain_arrays(model, campaign, shop):
 
 
 def test_the_commands_explain_a_saved_model(command, saved, tmp_path):
-    words = (
-        saved / "model.truelift",
-        saved / "log.csv",
-        "--margin",
-        20,
-        "--cost",
-        8,
-        "--budget",
-        "30%",
-    )
+    words = (saved / "model.truelift", saved / "log.csv", "--margin", 20, "--cost", 8, "--budget", "30%")
     found = command("rules", *words, "--sql", tmp_path / "r.sql", "--json").json
     database = duckdb.connect()
     database.read_csv(saved / "log.csv").create_view("audience")
     chosen = database.sql((tmp_path / "r.sql").read_text()).pl()
-    assert len(chosen) / 12_000 == pytest.approx(
-        sum(s["share"] for s in found["segments"]), abs=0.01
-    )
+    assert len(chosen) / 12_000 == pytest.approx(sum(s["share"] for s in found["segments"]), abs=0.01)
     assert "ok   Overlap" in command("diagnose", *words).out

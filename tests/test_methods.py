@@ -47,9 +47,7 @@ def test_the_contract(name, world, tmp_path):
     strata = scores.select(STRATA).to_numpy()
     assert strata.min() >= 0
     assert strata.sum(axis=1) == pytest.approx(1)
-    assert scores["uplift"].mean() == pytest.approx(
-        world.audience_truth.uplift.max(axis=1).mean(), abs=0.07
-    )
+    assert scores["uplift"].mean() == pytest.approx(world.audience_truth.uplift.max(axis=1).mean(), abs=0.07)
 
     model.save(tmp_path / "m")
     assert tl.score(tl.load(tmp_path / "m"), world.audience).equals(scores)
@@ -75,9 +73,7 @@ def test_baselines_are_blind_to_who_redeems(plain):
     world, campaign = plain
     dear, chosen = tl.Coupon(margin=1, cost=0.6), {}
     for name in ("naive", "or", "cf-or"):
-        chosen[name] = tl.plan(
-            tl.fit(campaign, name), world.audience, dear, tl.Budget(share=0.1)
-        ).table
+        chosen[name] = tl.plan(tl.fit(campaign, name), world.audience, dear, tl.Budget(share=0.1)).table
     for name, rank in {
         "naive": 1 - pl.col("never_buyer") - pl.col("coupon_taker"),
         "or": "uplift",
@@ -119,16 +115,10 @@ def test_a_stranger_is_scored_by_features_and_like_the_crowd(name):
     rng = np.random.default_rng(0)
     user, sent, luck = rng.integers(0, 300, 12_000), rng.random(12_000) < 0.5, rng.random(12_000)
     keen = user % 2 == 0
-    log = pl.DataFrame(
-        {"user": user, "item": rng.integers(0, 20, 12_000), "keen": keen, "sent": sent}
-    )
+    log = pl.DataFrame({"user": user, "item": rng.integers(0, 20, 12_000), "keen": keen, "sent": sent})
     log = log.with_columns(bought=luck < 0.1 + 0.1 * (user % 3 == 0) + 0.3 * sent * keen)
-    model = tl.fit(
-        tl.Campaign(log, treatment="sent", outcome="bought", user="user", item="item"), name
-    )
-    strangers = pl.DataFrame(
-        {"user": ["new", "new"], "item": ["unseen", "3"], "keen": [True, False]}
-    )
+    model = tl.fit(tl.Campaign(log, treatment="sent", outcome="bought", user="user", item="item"), name)
+    strangers = pl.DataFrame({"user": ["new", "new"], "item": ["unseen", "3"], "keen": [True, False]})
     assert tl.score(model, strangers)["uplift"].to_list() == pytest.approx([0.3, 0], abs=0.1)
 
 
@@ -147,13 +137,9 @@ def test_the_entire_space_loss_is_the_papers():
             (f[1] + f[4]) * (1 - g),
             (f[0] + f[2] + f[3]) * (1 - g),
         ]
-        terms = [
-            -np.log(p if own == cell else 1 - p) for p, own in zip(chances, cells, strict=True)
-        ]
+        terms = [-np.log(p if own == cell else 1 - p) for p, own in zip(chances, cells, strict=True)]
         expected.append(0.5 * (g - cell[0]) ** 2 + np.dot(weights, terms))
-    loss = losses.entire_space(1, weights, 0.5, True, 0)(
-        torch.tensor(outputs[None]), torch.tensor([cells])
-    )
+    loss = losses.entire_space(1, weights, 0.5, True, 0)(torch.tensor(outputs[None]), torch.tensor([cells]))
     assert loss[0].tolist() == pytest.approx(expected, rel=1e-3)
 
 
@@ -162,8 +148,7 @@ def test_without_the_control_terms_cf_mtl_cannot_find_the_free_riders(plain):
 
     def error(method):
         return abs(
-            tl.score(method.fit(campaign), world.audience)["uplift"]
-            - world.audience_truth.uplift[:, 0]
+            tl.score(method.fit(campaign), world.audience)["uplift"] - world.audience_truth.uplift[:, 0]
         ).mean()
 
     assert error(tl.CFMTL()) < 0.8 * error(tl.CFMTL(term_weights=(1, 1, 1, 1, 0, 0)))
@@ -198,8 +183,7 @@ sys.exit("torch" in sys.modules)"""
 def test_a_gpu_learns_what_a_cpu_does(method, plain):
     world, campaign = plain
     cpu, gpu, again = (
-        tl.score(method(device=d).fit(campaign), world.audience)["uplift"]
-        for d in ("cpu", "cuda", "auto")
+        tl.score(method(device=d).fit(campaign), world.audience)["uplift"] for d in ("cpu", "cuda", "auto")
     )
     assert gpu.equals(again)
     assert np.corrcoef(cpu, gpu)[0, 1] > 0.9

@@ -57,9 +57,7 @@ def test_a_bad_file_is_refused_by_name(saved, tmp_path):
 def test_a_flipped_byte_never_gives_another_model(saved, model, shop, tmp_path):
     content, expected = (saved / "model.truelift").read_bytes(), tl.score(model, shop.audience[:20])
     for place in range(0, len(content), len(content) // 60):
-        (tmp_path / "m").write_bytes(
-            content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
-        )
+        (tmp_path / "m").write_bytes(content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :])
         try:
             opened = tl.load(tmp_path / "m")
         except tl.InputError:

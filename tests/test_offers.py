@@ -18,13 +18,7 @@ def tiers():
     bought = rng.random(n) < 0.1 + 0.2 * won
     order = np.where(student, 40, 100) * np.where(arm == "off10", 1.2, 1) * rng.gamma(8, 1 / 8, n)
     log = pl.DataFrame(
-        {
-            "user": np.arange(n) // 3,
-            "student": student,
-            "arm": arm,
-            "bought": bought,
-            "paid": bought * order,
-        }
+        {"user": np.arange(n) // 3, "student": student, "arm": arm, "bought": bought, "paid": bought * order}
     )
     campaign = tl.Campaign(log, treatment="arm", outcome="bought", revenue="paid", id="user")
     return log, campaign, tl.fit(campaign)
@@ -49,18 +43,7 @@ def test_the_command_takes_a_cost_and_a_propensity_for_each_offer(tiers, command
     tiers[0].write_csv(tmp_path / "log.csv")
     roles = flags({"treatment": "arm", "outcome": "bought", "revenue": "paid", "id": "user"})
     chances = "--propensity", "off5=0.333", "--propensity", "off10=33.3%"
-    money = (
-        "--margin",
-        "30%",
-        "--cost",
-        "off10=10%",
-        "--cost",
-        "off5=5",
-        "--spend",
-        9000,
-        "--per-user",
-        1,
-    )
+    money = ("--margin", "30%", "--cost", "off10=10%", "--cost", "off5=5", "--spend", 9000, "--per-user", 1)
     done = command("run", tmp_path / "log.csv", *roles, *chances, *money, "--out", tmp_path / "out")
     sent = pl.read_csv(tmp_path / "out/send-list.csv")
     assert "best single offer" in done.out
@@ -73,9 +56,7 @@ def test_percentages_use_the_order_value_that_the_offer_changes(tiers):
     shares = tl.Coupon(margin="30%", cost={"off10": "10%", "off5": 100})
     truth = 0.3 * (0.3 * 1.2 - 0.1) - 0.1 * 0.3 * 1.2
     plan = tl.plan(model, log, shares).table
-    assert plan["profit"].to_numpy() == pytest.approx(
-        truth * np.where(log["student"], 40, 100), rel=0.15
-    )
+    assert plan["profit"].to_numpy() == pytest.approx(truth * np.where(log["student"], 40, 100), rel=0.15)
     assert covers(tl.evaluate(model, campaign, shares).profit, truth * 70)
 
 
@@ -95,9 +76,7 @@ def test_a_money_budget_is_used_up_and_evaluated_alike(model, campaign, shop):
 def test_the_spend_range_and_the_risk_of_overspending_are_honest():
     coupon, errors, overspent = tl.Coupon(margin=1, cost=0.2), [], []
     for seed in range(15):
-        world = simulate(
-            Scenario(4000, features=8, shape="linear", buy_rate=0.2), seed=seed, audience=2000
-        )
+        world = simulate(Scenario(4000, features=8, shape="linear", buy_rate=0.2), seed=seed, audience=2000)
         model = tl.fit(tl.Campaign(world.log, **SIMULATED), tl.Auto("fast"))
         plan = tl.plan(model, world.audience, coupon, tl.Budget(spend=15, overspend_risk=0.1))
         rng, sent = np.random.default_rng(seed), plan["send"].to_numpy() * 1
@@ -111,8 +90,7 @@ def test_the_spend_range_and_the_risk_of_overspending_are_honest():
 
 
 @pytest.mark.parametrize(
-    "budget",
-    [tl.Budget(share=0.2), tl.Budget(spend=300, min_roi=0.3), tl.Budget(count=300, spend=450)],
+    "budget", [tl.Budget(share=0.2), tl.Budget(spend=300, min_roi=0.3), tl.Budget(count=300, spend=450)]
 )
 def test_a_frozen_policy_decides_a_row_alone_as_in_a_batch(model, shop, tmp_path, budget):
     plan = tl.plan(model, shop.audience, COUPON, budget)
@@ -147,10 +125,7 @@ def test_a_frozen_policy_splits_a_tie_as_the_plan_did(tiers, command, tmp_path):
         tmp_path / "plan.csv",
     )
     command("decide", tmp_path / "p", tmp_path / "a.csv", "--out", tmp_path / "live.csv")
-    policy, planned = (
-        tl.load_policy(tmp_path / "p"),
-        pl.read_csv(tmp_path / "plan.csv")["offer"].to_list(),
-    )
+    policy, planned = (tl.load_policy(tmp_path / "p"), pl.read_csv(tmp_path / "plan.csv")["offer"].to_list())
     assert (
         [policy.decide(row).offer for row in audience.to_dicts()]
         == planned
@@ -163,8 +138,7 @@ def test_a_frozen_policy_splits_a_tie_as_the_plan_did(tiers, command, tmp_path):
 def test_an_experiment_keeps_the_budget_and_writes_true_probabilities(tiers, budget):
     log, _, model = tiers
     plans = [
-        tl.plan(model, log[:900], TIERED, budget, holdout=0.1, explore=0.2, seed=seed)
-        for seed in range(40)
+        tl.plan(model, log[:900], TIERED, budget, holdout=0.1, explore=0.2, seed=seed) for seed in range(40)
     ]
     assert all(
         p.sent == 270 if budget.share else p.spend <= 500 and p.send_list["user"].is_unique().all()
@@ -183,9 +157,7 @@ def test_a_loop_of_plan_observe_and_refit_is_unbiased(model):
     errors, naive = [], []
     for turn in range(10):
         world = tl.shop(1, audience=15_000, seed=10 + turn)
-        plan = tl.plan(
-            model, world.audience, COUPON, tl.Budget(share=0.3), holdout=0.05, explore=0.05
-        ).table
+        plan = tl.plan(model, world.audience, COUPON, tl.Budget(share=0.3), holdout=0.05, explore=0.05).table
         redeemed, bought = observe(
             np.random.default_rng(turn), world.audience_truth, plan["send"].to_numpy() * 1
         )
@@ -202,25 +174,20 @@ def test_a_loop_of_plan_observe_and_refit_is_unbiased(model):
         assert found.only.rows == 15_000
         errors.append(1.96 * (uplift.estimate - truth) / (uplift.high - uplift.estimate))
         naive.append(
-            log.filter("group")["bought"].mean()
-            - log.filter(~pl.col("group"))["bought"].mean()
-            - truth
+            log.filter("group")["bought"].mean() - log.filter(~pl.col("group"))["bought"].mean() - truth
         )
     assert abs(np.mean(errors)) < 2.6 / 10**0.5
     assert abs(np.mean(naive)) > 0.02
 
 
 def test_power_matches_simulated_experiments(command):
-    size = command(
-        "power", "--base-rate", "5%", "--uplift", "2%", "--precision", "1%", "--json"
-    ).json
+    size = command("power", "--base-rate", "5%", "--uplift", "2%", "--precision", "1%", "--json").json
     rng, held = np.random.default_rng(0), round(size["rows"] * size["holdout"])
     sent = size["rows"] - held
     gaps = rng.binomial(sent, 0.07, 20_000) / sent - rng.binomial(held, 0.05, 20_000) / held
     assert np.mean(abs(gaps - 0.02) < 0.01) == pytest.approx(0.95, abs=0.006)
     assert all(
-        tl.power(0.05, uplift=0.02, precision=0.01, holdout=h).rows > size["rows"]
-        for h in (0.4, 0.55)
+        tl.power(0.05, uplift=0.02, precision=0.01, holdout=h).rows > size["rows"] for h in (0.4, 0.55)
     )
     roomy = tl.power(0.05, uplift=0.02, precision=0.01, rows=100_000)
     assert roomy.holdout < 0.02
@@ -231,11 +198,7 @@ def test_power_matches_simulated_experiments(command):
 
 def test_all_three_hillstrom_arms_run_with_revenue(data):
     campaign = tl.Campaign(
-        data / "hillstrom.csv",
-        treatment="segment",
-        outcome="conversion",
-        revenue="spend",
-        ignore=["visit"],
+        data / "hillstrom.csv", treatment="segment", outcome="conversion", revenue="spend", ignore=["visit"]
     )
     result = tl.run(campaign, tl.Coupon(margin="30%", send_cost=0.05))
     assert result.plan.sends["Mens E-Mail"] > result.plan.sends["Womens E-Mail"]

@@ -13,21 +13,9 @@ BUDGET = tl.Budget(share=0.25)
 
 def test_tables_have_the_promised_columns(model, shop):
     rates = ["ctr", "cvr", "tcvr", "late", "free_rider_share"]
-    scores, plan = (
-        tl.score(model, shop.audience),
-        tl.plan(model, shop.audience, COUPON, BUDGET).table,
-    )
+    scores, plan = (tl.score(model, shop.audience), tl.plan(model, shop.audience, COUPON, BUDGET).table)
     assert scores.columns == ["row", "customer", *STRATA, "uplift", "other_effect", *rates]
-    assert plan.columns == [
-        "row",
-        "customer",
-        *STRATA,
-        "uplift",
-        "profit",
-        "spend",
-        "send",
-        "offer",
-    ]
+    assert plan.columns == ["row", "customer", *STRATA, "uplift", "profit", "spend", "send", "offer"]
     assert plan["row"].to_list() == list(range(1, 2001))
     assert plan["customer"].equals(shop.audience["customer"])
     assert plan["offer"].to_list() == ["coupon" if send else None for send in plan["send"]]
@@ -42,8 +30,7 @@ def test_the_plan_is_the_top_of_the_profits_and_earns_most_of_what_can_be(model,
 
 
 @pytest.mark.parametrize(
-    ("convert", "kind"),
-    [("to_pandas", pd.DataFrame), ("to_arrow", pa.Table), ("lazy", pl.DataFrame)],
+    ("convert", "kind"), [("to_pandas", pd.DataFrame), ("to_arrow", pa.Table), ("lazy", pl.DataFrame)]
 )
 def test_each_kind_of_table_comes_back_as_it_went_in(model, shop, convert, kind):
     scores = tl.score(model, getattr(shop.audience, convert)())
@@ -90,9 +77,7 @@ def test_ties_break_by_the_seed_and_not_by_the_order_of_the_file(flat_model):
 
 def test_identical_rows_still_fill_the_budget_exactly(flat_model):
     audience = pl.DataFrame({"id": [1, 2] * 50})
-    assert (
-        tl.plan(flat_model, audience, tl.Coupon(margin=40, cost=10), tl.Budget(count=61)).sent == 61
-    )
+    assert tl.plan(flat_model, audience, tl.Coupon(margin=40, cost=10), tl.Budget(count=61)).sent == 61
 
 
 def test_an_untidy_audience_is_matched_by_name_with_a_notice(model, shop, caplog):

@@ -34,9 +34,7 @@ def test_table_a_is_priced_as_by_hand(ads, basis, bill, riders, true_cost, equiv
     assert famous.bill == pytest.approx(bill)
     assert famous.free_rider_bill.estimate == pytest.approx(riders, rel=0.01)
     assert famous.cost_per_true_conversion.estimate == pytest.approx(true_cost, rel=0.01)
-    assert [price.estimate for price in famous.equivalent.values()] == pytest.approx(
-        equivalent, rel=0.01
-    )
+    assert [price.estimate for price in famous.equivalent.values()] == pytest.approx(equivalent, rel=0.01)
     assert prices.ads["unknown"].free_rider_bill.estimate == pytest.approx(0, abs=0.01)
 
 
@@ -46,10 +44,7 @@ def test_the_retargeted_price_keeps_the_true_cost_of_a_conversion():
     cells = world.log_truth
     old, new = (rate >= np.quantile(rate, 0.8) for rate in (cells.engagement, cells.p11))
     truth = (
-        cells.engagement[old].sum()
-        / cells.uplift[old].sum()
-        * cells.uplift[new].sum()
-        / cells.p11[new].sum()
+        cells.engagement[old].sum() / cells.uplift[old].sum() * cells.uplift[new].sum() / cells.p11[new].sum()
     )
     assert covers(ad.retargeted["cpa"], truth)
     assert not covers(ad.equivalent["cpa"], truth)
@@ -69,17 +64,7 @@ def test_the_commands_price_chart_and_rank(ads, command, tmp_path):
     words = tmp_path / "log.csv", *flags(SIMULATED | {"id": "user", "ignore": "bid"})
     for out in ("p.html", "p.csv"):
         found = command(
-            "price",
-            *words,
-            "--by",
-            "ad",
-            "--basis",
-            "cpc",
-            "--bid",
-            "bid",
-            "--out",
-            tmp_path / out,
-            "--json",
+            "price", *words, "--by", "ad", "--basis", "cpc", "--bid", "bid", "--out", tmp_path / out, "--json"
         ).json
     assert found["ads"]["unknown"]["rates"]["tcvr"]["estimate"] == pytest.approx(0.25, abs=0.005)
     assert pl.read_csv(tmp_path / "p.csv")["ad"].to_list() == list(found["ads"])

@@ -32,9 +32,7 @@ def clean(log):
 
 
 def spelled(log, column, spell):
-    return log.with_columns(
-        pl.Series(column, [None if v is None else spell(v) for v in log[column]])
-    )
+    return log.with_columns(pl.Series(column, [None if v is None else spell(v) for v in log[column]]))
 
 
 def padded(text, extra):
@@ -49,9 +47,7 @@ FORMS = {
     "utf-8 with a mark": lambda t: t.write_csv(quote_style="always").encode("utf-8-sig"),
     "windows-1252": lambda t: t.write_csv().encode("cp1252"),
     "old mac lines": lambda t: t.write_csv(line_terminator="\r").encode(),
-    "title": lambda t: (
-        "Spring campaign" + "," * 12 + "\n\nExported; by CRM\n" + t.write_csv()
-    ).encode(),
+    "title": lambda t: ("Spring campaign" + "," * 12 + "\n\nExported; by CRM\n" + t.write_csv()).encode(),
     "sep line": lambda t: ("sep=;\n" + t.write_csv(separator=";")).encode(),
     "empty rows": lambda t: t.write_csv().replace("\n", "\n\n" + "," * 12 + "\n  \n", 9).encode(),
     "empty columns": lambda t: padded(t.write_csv(), ",,").encode(),
@@ -68,23 +64,17 @@ FORMS = {
         .encode()
     ),
     "floats and TRUE": lambda t: (
-        spelled(spelled(t, "bought", float), "redeemed", ["FALSE", "TRUE"].__getitem__)
-        .write_csv()
-        .encode()
+        spelled(spelled(t, "bought", float), "redeemed", ["FALSE", "TRUE"].__getitem__).write_csv().encode()
     ),
     "missing words": lambda t: t.write_csv(null_value="NA").encode(),
     "dollars": lambda t: spelled(t, "average_basket", "${:,.2f}".format).write_csv().encode(),
     "euros": lambda t: (
-        spelled(t, "average_basket", lambda v: f"{v:,.2f} €".translate({44: 46, 46: 44}))
-        .write_csv()
-        .encode()
+        spelled(t, "average_basket", lambda v: f"{v:,.2f} €".translate({44: 46, 46: 44})).write_csv().encode()
     ),
     "percents": lambda t: spelled(t, "share_bought_on_sale", "{:.0%}".format).write_csv().encode(),
     "us dates": lambda t: t.write_csv(date_format="%-m/%-d/%y").encode(),
     "german dates": lambda t: t.write_csv(date_format="%d.%m.%Y").encode(),
-    "worded dates": lambda t: t.write_csv(
-        date_format="%B %-d, %Y", quote_style="non_numeric"
-    ).encode(),
+    "worded dates": lambda t: t.write_csv(date_format="%B %-d, %Y", quote_style="non_numeric").encode(),
 }
 
 
@@ -165,22 +155,8 @@ def test_one_column_settles_the_decimal_mark_of_another(tmp_path):
 
 
 def test_numbers_as_people_type_them():
-    spellings = {
-        "1,234.5": 1234.5,
-        "(12.50)": -12.5,
-        "\u22123": -3,
-        "-$4": -4,
-        "1 234": 1234,
-        "1'000": 1000,
-    }
-    spellings |= {
-        "12 %": 0.12,
-        "EUR 5": 5,
-        "1e3": 1000,
-        "12,34,567": 1234567,
-        "#N/A": None,
-        " 7 ": 7,
-    }
+    spellings = {"1,234.5": 1234.5, "(12.50)": -12.5, "\u22123": -3, "-$4": -4, "1 234": 1234, "1'000": 1000}
+    spellings |= {"12 %": 0.12, "EUR 5": 5, "1e3": 1000, "12,34,567": 1234567, "#N/A": None, " 7 ": 7}
     assert values.numbers(pl.Series(list(spellings)), PLAIN).to_list() == list(spellings.values())
 
 
@@ -195,9 +171,7 @@ def test_numbers_as_people_type_them():
     ],
 )
 def test_times_as_people_type_them(text):
-    assert dates.moments(pl.Series([text]), PLAIN)[0] == dt.datetime(
-        2026, 3, 4, 13, 30, tzinfo=dt.UTC
-    )
+    assert dates.moments(pl.Series([text]), PLAIN)[0] == dt.datetime(2026, 3, 4, 13, 30, tzinfo=dt.UTC)
 
 
 def test_a_stray_word_among_numbers_is_refused_and_not_taken_for_labels(log):
@@ -212,9 +186,7 @@ def test_na_and_none_stay_labels(log, tmp_path):
     ).write_csv(tmp_path / "l.csv")
     layout = tl.fit(tl.Campaign(tmp_path / "l.csv", **SHOP), tl.Auto("fast")).layout
     assert layout.arms.control == "none"
-    assert (
-        "na" in next(column for column in layout.encoder.columns if column.name == "region").levels
-    )
+    assert "na" in next(column for column in layout.encoder.columns if column.name == "region").levels
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "csv.gz", "parquet", "xlsx"])

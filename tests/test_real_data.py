@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -14,9 +15,7 @@ STAFF = "male,age50,age37_49,white,salaryQ1,salaryQ2,salaryQ3,salaryQ4,CS,facult
 def test_the_hillstrom_loader_checks_its_file(data, tmp_path, monkeypatch):
     assert tl.fetch("hillstrom").samefile(data / "hillstrom.csv")
     monkeypatch.setenv("TRUELIFT_DATA", str(tmp_path))
-    monkeypatch.setattr(
-        "pooch.HTTPDownloader.__call__", lambda _, url, file, *__: open(file, "w").close()
-    )  # noqa: PTH123, SIM115
+    monkeypatch.setattr("pooch.HTTPDownloader.__call__", lambda _, url, file, *__: Path(file).touch())
     with pytest.raises(tl.InputError, match="checksum is wrong"):
         tl.fetch("hillstrom")
 
@@ -41,9 +40,7 @@ def test_hillstroms_later_columns_are_refused(data):
 
 def test_wellness_raises_screening(data, command, tmp_path):
     roles = flags(WELLNESS | {"outcome": "screening2017_c", "features": STAFF})
-    done = command(
-        "run", data / "wellness/participation.csv", *roles, "--margin", 1, "--out", tmp_path
-    )
+    done = command("run", data / "wellness/participation.csv", *roles, "--margin", 1, "--out", tmp_path)
     assert done.status == 0, done.err
     uplift = json.loads((tmp_path / "summary.json").read_text())["strata"]["rates"]["uplift"]
     assert uplift["estimate"] == pytest.approx(0.039, abs=0.005)
@@ -52,10 +49,7 @@ def test_wellness_raises_screening(data, command, tmp_path):
 
 def test_wellness_makes_nobody_run_a_marathon(data):
     campaign = tl.Campaign(
-        data / "wellness/marathon.csv",
-        **WELLNESS,
-        outcome="marathon_2017",
-        ignore=["marathon_2018"],
+        data / "wellness/marathon.csv", **WELLNESS, outcome="marathon_2017", ignore=["marathon_2018"]
     )
     uplift = tl.strata(campaign).rates["uplift"]
     assert covers(uplift, 0)
@@ -64,13 +58,8 @@ def test_wellness_makes_nobody_run_a_marathon(data):
 
 def test_a_habit_that_nearly_everyone_repeats_is_not_a_leak(data):
     log = pl.read_csv(data / "wellness/online_surveys.csv", infer_schema_length=None)
-    log = log.select("treat", "hra_c_yr1", "everscreen_0717", "^.*_0716$").drop_nulls(
-        "everscreen_0717"
-    )
-    assert (
-        "everscreen_0716"
-        in tl.fit(tl.Campaign(log, **WELLNESS, outcome="everscreen_0717")).features
-    )
+    log = log.select("treat", "hra_c_yr1", "everscreen_0717", "^.*_0716$").drop_nulls("everscreen_0717")
+    assert "everscreen_0716" in tl.fit(tl.Campaign(log, **WELLNESS, outcome="everscreen_0717")).features
 
 
 def test_jtpa_is_refused_for_its_crossovers_and_its_earnings(data):

@@ -13,18 +13,10 @@ def ratings():
     rng = np.random.default_rng(0)
     user, item = np.divmod(rng.choice(200 * 100, 6000, replace=False), 100)
     stars = (
-        3.4
-        + rng.normal(0, 0.7, 200)[user]
-        + rng.normal(0, 0.7, 100)[item]
-        + rng.normal(0, 0.5, 6000)
+        3.4 + rng.normal(0, 0.7, 200)[user] + rng.normal(0, 0.7, 100)[item] + rng.normal(0, 0.5, 6000)
     ).round()
     return pl.DataFrame(
-        {
-            "user": user + 1,
-            "item": item + 1,
-            "rating": stars.clip(1, 5).astype(int),
-            "time": 978300760,
-        }
+        {"user": user + 1, "item": item + 1, "rating": stars.clip(1, 5).astype(int), "time": 978300760}
     )
 
 
@@ -71,9 +63,7 @@ def test_the_protocol_labels_and_assigns_either_way(ratings):
         .agg(pl.col("rating").mean())
         .with_columns(user=pl.col("user").cast(pl.String).rank().cast(pl.Int64) - 1)
     )
-    scores = dict(
-        code.join(generous, "user").group_by("stratum").agg(pl.col("rating").mean()).rows()
-    )
+    scores = dict(code.join(generous, "user").group_by("stratum").agg(pl.col("rating").mean()).rows())
     assert scores["coupon_buyer"] > scores["always_buyer"]
     for pairs, (low, high) in ((code, (0.2, 1)), (text, (-0.06, 0.06))):
         treated = dict(pairs.group_by("stratum").agg(pl.col("treated").mean()).rows())
@@ -81,9 +71,7 @@ def test_the_protocol_labels_and_assigns_either_way(ratings):
 
 
 def test_watch_ratios_are_sampled(ratings):
-    pairs = build(
-        read_ratings(ratings.with_columns(pl.col("rating") / 5.1)), assignment="random"
-    ).pairs
+    pairs = build(read_ratings(ratings.with_columns(pl.col("rating") / 5.1)), assignment="random").pairs
     assert len(pairs) == pytest.approx(1.8 * 0.2 * 6000, rel=0.1)
 
 
@@ -100,23 +88,16 @@ def test_the_command_writes_every_table_and_figure(ratings, command, tmp_path):
     assert cash["CF-MTL"]["reward"] > cash["Naive"]["reward"]
     ablations = [row["coupon"] for row in tables["table5-6-ablations"]]
     assert ablations[0] == min(ablations)
-    assert [sum(list(row.values())[1:]) for row in tables["table7-8-confusion"]] == pytest.approx(
-        [1] * 5
-    )
+    assert [sum(list(row.values())[1:]) for row in tables["table7-8-confusion"]] == pytest.approx([1] * 5)
     assert len(tables["figure5-6-groups"]) == 4
 
 
 def test_the_shared_rating_files_are_read(data):
     assert len(read_ratings(data / "ml-100k-u.data")) == 100_000
-    assert read_ratings(data / "kuairec-sample.txt")["rating"].median() == pytest.approx(
-        0.8, abs=0.2
-    )
+    assert read_ratings(data / "kuairec-sample.txt")["rating"].median() == pytest.approx(0.8, abs=0.2)
     assert (
         tl.Campaign(
-            data / "criteo-sample.csv",
-            treatment="treatment",
-            engagement="exposure",
-            outcome="conversion",
+            data / "criteo-sample.csv", treatment="treatment", engagement="exposure", outcome="conversion"
         ).arms.control
         == "0"
     )

@@ -43,7 +43,12 @@ def test_estimates_do_not_depend_on_the_batch_size(shop, cramp, roles):
     def figures():
         campaign = tl.Campaign(log, **roles)
         model = tl.fit(campaign, tl.Auto("fast"))
-        return leaves([tl.evaluate(model, campaign, COUPON, BUDGETS[0]).to_dict(), tl.strata(campaign, by="region", model=model).to_dict()])
+        return leaves(
+            [
+                tl.evaluate(model, campaign, COUPON, BUDGETS[0]).to_dict(),
+                tl.strata(campaign, by="region", model=model).to_dict(),
+            ]
+        )
 
     whole = figures()
     cramp()
@@ -81,7 +86,9 @@ def test_a_sampled_fit_keeps_the_rare_cells_and_stays_unbiased(monkeypatch, capl
     assert "sampled and weighted" in caplog.text
     assert (kept.bought.sum(), kept.engaged.sum()) == (world.log["bought"].sum(), world.log["engaged"].sum())
     assert (len(kept), kept.weight.sum()) == pytest.approx((15_000, 100_000), rel=0.03)
-    assert tl.score(model, world.audience)["ctr"].mean() == pytest.approx(world.audience_truth.engagement.mean(), rel=0.05)
+    assert tl.score(model, world.audience)["ctr"].mean() == pytest.approx(
+        world.audience_truth.engagement.mean(), rel=0.05
+    )
     found = tl.strata(campaign, model=model)
     assert found.only.rows == 100_000
     assert covers(found.rates["uplift"], world.log_truth.uplift.mean())
@@ -95,9 +102,13 @@ def test_cut_offs_from_a_sample_give_nearly_the_same_evaluation(model, campaign,
     assert asdict(sampled.profit) == pytest.approx(asdict(whole.profit), abs=0.04)
 
 
-@pytest.mark.parametrize("limits", [("--budget", "5%"), ("--budget", 90, "--per-user", 2), ("--spend", 8, "--per-user", 3)])
+@pytest.mark.parametrize(
+    "limits", [("--budget", "5%"), ("--budget", 90, "--per-user", 2), ("--spend", 8, "--per-user", 3)]
+)
 def test_pairs_give_the_plan_of_the_cross_product(limits, cramp, command, tmp_path):
-    log = simulate(Scenario(6000, shape="ids", buy_rate=0.2, effect=2)).log.with_columns(age=pl.col("user") % 7, price=pl.col("item") / 2)
+    log = simulate(Scenario(6000, shape="ids", buy_rate=0.2, effect=2)).log.with_columns(
+        age=pl.col("user") % 7, price=pl.col("item") / 2
+    )
     tl.fit(tl.Campaign(log, **SIMULATED, user="user", item="item"), tl.Auto("fast")).save(tmp_path / "m")
     users = pl.DataFrame({"user": range(120), "age": np.arange(120) % 7})
     items = pl.DataFrame({"item": range(22), "price": np.arange(22) / 2, "margin": 1 + np.arange(22) % 3})
@@ -107,6 +118,16 @@ def test_pairs_give_the_plan_of_the_cross_product(limits, cramp, command, tmp_pa
     words = "--margin", "margin", "--cost", 0.3, *limits
     command("plan", tmp_path / "m", tmp_path / "pairs.parquet", *words, "--out", tmp_path / "all.csv")
     cramp()
-    done = command("plan", tmp_path / "m", "--users", tmp_path / "users.parquet", "--items", tmp_path / "items.csv", *words, "--out", tmp_path / "some.csv")
+    done = command(
+        "plan",
+        tmp_path / "m",
+        "--users",
+        tmp_path / "users.parquet",
+        "--items",
+        tmp_path / "items.csv",
+        *words,
+        "--out",
+        tmp_path / "some.csv",
+    )
     assert "of 2,640 rows" in done.out, done.err
     assert pl.read_csv(tmp_path / "some.csv").equals(pl.read_csv(tmp_path / "all.csv").filter("send"))

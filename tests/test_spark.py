@@ -21,7 +21,12 @@ def spark(tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     with pytest.MonkeyPatch.context() as patch:
         home = Path(pyspark.__file__).parent
-        settings = {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "SPARK_HOME": home, "SPARK_SCALA_VERSION": "2.13"}
+        settings = {
+            "PYSPARK_PYTHON": sys.executable,
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_HOME": home,
+            "SPARK_SCALA_VERSION": "2.13",
+        }
         for name, value in settings.items():
             patch.setenv(name, str(value))
         options = {
@@ -33,7 +38,11 @@ def spark(tmp_path_factory):
             "spark.sql.warehouse.dir": str(folder),
             "spark.scheduler.minRegisteredResourcesRatio": "1",
         }
-        session = pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]").config(map=options).getOrCreate()
+        session = (
+            pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]")
+            .config(map=options)
+            .getOrCreate()
+        )
         yield session
         session.stop()
 
@@ -66,7 +75,9 @@ def test_the_work_runs_in_two_executor_processes(spark):
         time.sleep(2)
         yield pa.record_batch({"parent": [os.getppid()]})
 
-    assert len(set(local(spark.range(4, numPartitions=4).mapInArrow(executors, "parent long"))["parent"])) >= 2
+    assert (
+        len(set(local(spark.range(4, numPartitions=4).mapInArrow(executors, "parent long"))["parent"])) >= 2
+    )
 
 
 def test_fit_score_evaluate_and_strata_match_one_machine(on_spark, shop, model, campaign):
@@ -74,7 +85,10 @@ def test_fit_score_evaluate_and_strata_match_one_machine(on_spark, shop, model, 
     scores = local(tl.score(tl.fit(there), on_spark(shop.audience)))
     assert same_rows(scores, tl.score(model, shop.audience))
     assert sorted(scores["row"]) == list(range(1, 2001))
-    for step in (lambda log: tl.evaluate(model, log, COUPON, BUDGET), lambda log: tl.strata(log, by="region", model=model)):
+    for step in (
+        lambda log: tl.evaluate(model, log, COUPON, BUDGET),
+        lambda log: tl.strata(log, by="region", model=model),
+    ):
         assert leaves(step(there).to_dict()) == pytest.approx(leaves(step(campaign).to_dict()), abs=1e-6)
 
 

@@ -36,9 +36,7 @@ def test_profit_is_the_papers_reward():
     strata = dict(zip(STRATA, np.random.default_rng(0).dirichlet([1] * 5, 50).T, strict=True))
     _, ignorer, taker, buyer, always = strata.values()
     cells = Cells.of(ignorer + always, ignorer, taker, buyer + always)
-    coupon, cash = (
-        kind(margin=1.4, cost=0.4).money(cells, ["x"], {}) for kind in (tl.Coupon, tl.Cash)
-    )
+    coupon, cash = (kind(margin=1.4, cost=0.4).money(cells, ["x"], {}) for kind in (tl.Coupon, tl.Cash))
     assert coupon.profit[:, 0] == pytest.approx(buyer - 0.4 * always)
     assert cash.profit[:, 0] == pytest.approx(buyer - 0.4 * (always + taker))
 
@@ -77,11 +75,7 @@ def test_criteos_counts_give_its_tcvr_and_free_rider_share():
     scores = row_scores(Cells.of(*np.array(chances)[:, None]))
     assert scores["tcvr"].item() == pytest.approx(0.001152, abs=1e-6)
     assert scores["free_rider_share"].item() == pytest.approx(0.406, abs=1e-3)
-    tenth = {
-        (*cell, y): round((k if y else n - k) / 20)
-        for cell, (n, k) in counts.items()
-        for y in (0, 1)
-    }
+    tenth = {(*cell, y): round((k if y else n - k) / 20) for cell, (n, k) in counts.items() for y in (0, 1)}
     rates = tl.strata(tl.Campaign(counted_log(tenth), **SIMULATED)).rates
     assert rates["tcvr"].estimate == pytest.approx(0.001152, abs=1e-5)
     assert rates["free_rider_share"].estimate == pytest.approx(0.406, abs=5e-3)

@@ -30,9 +30,7 @@ class People:
     def scores(self, mu0, mu01, e_hat, draws):
         """The always-buyer score of each row, under many assignments."""
         sent = (self.rng.random((draws, self.n)) < self.e).ravel()
-        stratum, mu0, mu01, e_hat = (
-            np.tile(part, draws) for part in (self.stratum, mu0, mu01, e_hat)
-        )
+        stratum, mu0, mu01, e_hat = (np.tile(part, draws) for part in (self.stratum, mu0, mu01, e_hat))
         bought = np.isin(stratum, (1, 4)) | (sent & (stratum == 3))
         rows = Rows(
             None,
@@ -53,9 +51,7 @@ class People:
 def test_bias_and_variance_match_monte_carlo():
     p = People(40)
     scores, given = p.scores(*p.wrong, p.flat, 20_000), (p.y0, p.y01, p.e, *p.wrong, p.flat)
-    assert abs(scores.mean(axis=0) - (p.stratum == 4)) == pytest.approx(
-        theory.bias(*given), abs=0.04
-    )
+    assert abs(scores.mean(axis=0) - (p.stratum == 4)) == pytest.approx(theory.bias(*given), abs=0.04)
     assert scores.var(axis=0) == pytest.approx(theory.variance(*given), rel=0.05)
 
 
@@ -73,9 +69,7 @@ def test_either_nuisance_being_right_is_enough():
 
 def test_cf_dr_varies_less_than_cf_ips():
     p = People(2000)
-    robust, weighted = (
-        p.scores(*mu, p.e, 200).var(axis=0).mean() for mu in (p.right, (0 * p.e, 0 * p.e))
-    )
+    robust, weighted = (p.scores(*mu, p.e, 200).var(axis=0).mean() for mu in (p.right, (0 * p.e, 0 * p.e)))
     assert robust < 0.6 * weighted
     assert weighted == pytest.approx(theory.variance(p.y0, p.y01, p.e, 0, 0, p.e).mean(), rel=0.03)
 
@@ -88,8 +82,7 @@ def test_the_tail_bound_holds_and_shrinks_as_one_over_root_n():
         misses = abs(means - (p.stratum == 4).mean())
         assert (misses > bounds[-1]).mean() <= 0.05 < (misses > bounds[-1] / 2).mean()
         assert (
-            theory.worst_swing(*p.wrong, 1 - p.e, p.e)
-            >= abs(theory.swing(p.y0, p.y01, *p.wrong, p.e))
+            theory.worst_swing(*p.wrong, 1 - p.e, p.e) >= abs(theory.swing(p.y0, p.y01, *p.wrong, p.e))
         ).all()
     assert bounds[0] / bounds[1] == pytest.approx(4, rel=0.15)
 
@@ -115,10 +108,7 @@ def test_empirical_bernstein_holds_where_the_normal_interval_fails():
     assert (means - 1.96 * np.sqrt(variances / 100) > -0.01).mean() > 0.3
     assert (
         np.mean(
-            [
-                empirical_bernstein(m, v, 1, 100, 0.05) > -0.01
-                for m, v in zip(means, variances, strict=True)
-            ]
+            [empirical_bernstein(m, v, 1, 100, 0.05) > -0.01 for m, v in zip(means, variances, strict=True)]
         )
         <= 0.05
     )

@@ -47,10 +47,8 @@ __all__ = sorted(_MODULES)
 if TYPE_CHECKING:
     from truelift.data.campaign import Campaign as Campaign
     from truelift.data.events import prepare as prepare
-    from truelift.datasets.experiments import reproduce as reproduce
-    from truelift.evaluation.pricing import price as price
-    from truelift.policy.ranking import rank_ads as rank_ads
     from truelift.data.values import Reading as Reading
+    from truelift.datasets.experiments import reproduce as reproduce
     from truelift.datasets.public import fetch as fetch
     from truelift.datasets.shop import shop as shop
     from truelift.economics import Cash as Cash
@@ -60,6 +58,7 @@ if TYPE_CHECKING:
     from truelift.evaluation.explanation import rules as rules
     from truelift.evaluation.population import strata as strata
     from truelift.evaluation.power import power as power
+    from truelift.evaluation.pricing import price as price
     from truelift.evaluation.profit import evaluate as evaluate
     from truelift.feedback import InputError as InputError
     from truelift.job import run as run
@@ -71,17 +70,18 @@ if TYPE_CHECKING:
     from truelift.models.estimators import IPS as IPS
     from truelift.models.estimators import OR as OR
     from truelift.models.estimators import Naive as Naive
+    from truelift.models.fitting import fit as fit
     from truelift.models.learners import NCF as NCF
+    from truelift.models.model import load as load
     from truelift.models.neural.methods import CFMTL as CFMTL
     from truelift.models.neural.methods import GCI as GCI
-    from truelift.models.fitting import fit as fit
-    from truelift.models.model import load as load
     from truelift.policy.allocation import allocate as allocate
     from truelift.policy.audience import score as score
     from truelift.policy.budget import Budget as Budget
     from truelift.policy.live import load_policy as load_policy
     from truelift.policy.pairs import plan_pairs as plan_pairs
     from truelift.policy.planning import plan as plan
+    from truelift.policy.ranking import rank_ads as rank_ads
     from truelift.reporting import charts as charts
     from truelift.reporting.page import report as report
 else:

@@ -21,8 +21,7 @@ class Block:
         table = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = [
-            "  "
-            + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
             for row in table
         ]
         return "\n".join([printable(self.title), *lines, *map(printable, self.notes)])

@@ -21,9 +21,7 @@ PerOffer: TypeAlias = Amount | Mapping[str, Amount]
 
 def percentage(amount: object) -> float | None:
     """The share that `30%` means, or None for anything else."""
-    found = (
-        re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", amount) if isinstance(amount, str) else None
-    )
+    found = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", amount) if isinstance(amount, str) else None
     return float(found[1]) / 100 if found else None
 
 
@@ -132,9 +130,7 @@ class Incentive:
         """Of what one send really costs. `order_spread` is an order's mean square over its squared mean."""
         paid = self.payout(cells, offers, columns)
         chance = cells.p11 if self.needs_purchase else cells.engagement
-        spread = [
-            1 if percentage(cost) is None else order_spread for _, cost, _ in self.terms(offers)
-        ]
+        spread = [1 if percentage(cost) is None else order_spread for _, cost, _ in self.terms(offers)]
         return paid**2 * (spread / chance.clip(min=1e-12) - 1).clip(min=0)
 
     def payout(self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array]) -> Array:
@@ -154,9 +150,7 @@ class Cash(Incentive):
     needs_purchase = False
 
 
-def priced(
-    amount: Amount, cells: Cells, columns: Mapping[str, Array]
-) -> tuple[float | Array, Cells]:
+def priced(amount: Amount, cells: Cells, columns: Mapping[str, Array]) -> tuple[float | Array, Cells]:
     """An amount's rate, and what it is paid on: events, or revenue for a percentage."""
     if (share := percentage(amount)) is None:
         return columns[amount] if isinstance(amount, str) else amount, cells

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-
 from truelift.data.campaign import Campaign
 from truelift.data.tables import Source, open_table
 from truelift.display import Block, Shown
@@ -93,9 +92,7 @@ def run(
             plan = decide(model, table, held.everyone.in_order(), valuation, experiment)
         else:
             table = open_audience(model, table, incentive.columns, None)
-            plan = decide(
-                model, table, predicted(model, table, incentive.columns), valuation, experiment
-            )
+            plan = decide(model, table, predicted(model, table, incentive.columns), valuation, experiment)
         if audience is not None or experiment:
             limits = _same_cutoff(held, judge, plan.policy)
         summary = Summary.of(held, judge, notices, plan, limits)
@@ -111,6 +108,4 @@ def _same_cutoff(held: HeldOut, judge: Judge, policy: Policy) -> Limits:
     )
     offer, worth = sends.best(policy.price, per_user)
     count, spend, _ = sends.usage(offer * (worth > policy.bar))
-    return Limits(
-        int(count) if policy.bar else math.inf, spend if policy.price else math.inf, per_user
-    )
+    return Limits(int(count) if policy.bar else math.inf, spend if policy.price else math.inf, per_user)

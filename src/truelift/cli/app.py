@@ -52,7 +52,7 @@ def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         own = inspect.signature(function).parameters.values()
-        groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+        groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
         flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
         flat = [
             q.replace(kind=q.KEYWORD_ONLY)

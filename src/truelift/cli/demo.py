@@ -27,25 +27,13 @@ def run_demo(out: Path) -> None:
 
     summary, sent = result.report.summary, result.plan["send"].to_numpy()
     money = coupon.money(shop.audience_truth, result.model.offers, {})
-    truths = {
-        "profit": money.profit,
-        "spend": money.spend,
-        "conversions": shop.audience_truth.uplift,
-    }
-    rows = [
-        (name, *summary.total(name).cells(), figure(truth[sent].sum()))
-        for name, truth in truths.items()
-    ]
+    truths = {"profit": money.profit, "spend": money.spend, "conversions": shop.audience_truth.uplift}
+    rows = [(name, *summary.total(name).cells(), figure(truth[sent].sum())) for name, truth in truths.items()]
     for name, shares in identify(shop.log_truth).items():
         rows.append((name, *shown(summary.strata.strata[name], percent), percent(shares.mean())))
-    print(
-        f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20.\n"
-    )
+    print(f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20.\n")
     show(result)
     print(
-        "\n"
-        + Block(
-            "Beside the simulation's truth", ("", "estimate", "95% interval", "truth"), rows
-        ).text()
+        "\n" + Block("Beside the simulation's truth", ("", "estimate", "95% interval", "truth"), rows).text()
     )
     wrote(out / "report.html", out / "send-list.csv", "and the simulated log.csv and customers.csv")

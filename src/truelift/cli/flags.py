@@ -34,9 +34,7 @@ def number(text: str, name: str) -> float:
     try:
         return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
-        raise InputError(
-            f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}."
-        ) from None
+        raise InputError(f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}.") from None
 
 
 def optional(text: str | None, name: str) -> float | None:
@@ -78,19 +76,13 @@ class FileFlags:
     encoding: Annotated[
         str | None, flag("NAME", "A text encoding other than UTF-8, UTF-16 and Windows-1252.")
     ] = None
-    separator: Annotated[
-        str | None, flag("CHAR", "The character between fields, if it is not found.")
-    ] = None
-    decimal: Annotated[
-        str | None, flag(".|,", "The decimal mark, where numbers are ambiguous.")
-    ] = None
+    separator: Annotated[str | None, flag("CHAR", "The character between fields, if it is not found.")] = None
+    decimal: Annotated[str | None, flag(".|,", "The decimal mark, where numbers are ambiguous.")] = None
     date_order: Annotated[str | None, flag("dmy|mdy", "Where dates are ambiguous.")] = None
     sheet: Annotated[str | None, flag("NAME", "The worksheet, where several fit.")] = None
 
     def reading(self) -> "tl.Reading":
-        return tl.Reading(
-            **vars(self) | {"separator": "\t" if self.separator == "\\t" else self.separator}
-        )
+        return tl.Reading(**vars(self) | {"separator": "\t" if self.separator == "\\t" else self.separator})
 
 
 @dataclass(kw_only=True)
@@ -104,18 +96,10 @@ class RoleFlags:
     id: Annotated[str | None, flag("COL", "Names the person; never a feature.", "--id")] = None
     user: Annotated[str | None, flag("COL", "A user id to learn from.")] = None
     item: Annotated[str | None, flag("COL", "An item id to learn from.")] = None
-    features: Annotated[
-        str | None, flag("A,B", "Learn from these only. Default: all other columns.")
-    ] = None
-    ignore: Annotated[
-        Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")
-    ] = None
-    user_features: Annotated[str | None, flag("A,B", "Features of the user, for two towers.")] = (
-        None
-    )
-    item_features: Annotated[str | None, flag("A,B", "Features of the item, for two towers.")] = (
-        None
-    )
+    features: Annotated[str | None, flag("A,B", "Learn from these only. Default: all other columns.")] = None
+    ignore: Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")] = None
+    user_features: Annotated[str | None, flag("A,B", "Features of the user, for two towers.")] = None
+    item_features: Annotated[str | None, flag("A,B", "Features of the item, for two towers.")] = None
     propensity: Annotated[
         Texts, flag("[ARM=]NUMBER|COL", "The chance of being sent the offer. Default: learn.")
     ] = None
@@ -124,7 +108,7 @@ class RoleFlags:
     ] = False
 
     def campaign(self, log: Path, files: FileFlags) -> "tl.Campaign":
-        given = vars(self) | {
+        given: dict[str, Any] = vars(self) | {
             "features": None if self.features is None else names(self.features),
             "ignore": names(",".join(self.ignore or ())),
             "user_features": names(self.user_features),
@@ -160,9 +144,7 @@ class MoneyFlags:
     ] = "coupon"
     margin: Annotated[str, flag("NUMBER|COL|%", "The gross profit of a sale, before the offer.")]
     cost: Annotated[Texts, flag("[ARM=]NUMBER|COL|%", "The offer's face value. Default: 0.")] = None
-    send_cost: Annotated[Texts, flag("[ARM=]NUMBER|COL", "What every send costs. Default: 0.")] = (
-        None
-    )
+    send_cost: Annotated[Texts, flag("[ARM=]NUMBER|COL", "What every send costs. Default: 0.")] = None
 
     def terms(self) -> "Incentive":
         if self.incentive not in ("coupon", "cash"):
@@ -176,24 +158,16 @@ class MoneyFlags:
 
 @dataclass
 class BudgetFlags:
-    budget: Annotated[
-        str | None, flag("30%|5000", "At most this share, or this many, of the rows.")
-    ] = None
+    budget: Annotated[str | None, flag("30%|5000", "At most this share, or this many, of the rows.")] = None
     spend: Annotated[str | None, flag("AMOUNT", "At most this much expected spend.")] = None
     per_user: Annotated[int | None, flag("N", "At most this many offers to one user.")] = None
-    min_roi: Annotated[str | None, flag("NUMBER", "The least profit over spend of any send.")] = (
-        None
-    )
-    overspend_risk: Annotated[
-        str | None, flag("5%", "Hold the chance of exceeding --spend to this.")
-    ] = None
+    min_roi: Annotated[str | None, flag("NUMBER", "The least profit over spend of any send.")] = None
+    overspend_risk: Annotated[str | None, flag("5%", "Hold the chance of exceeding --spend to this.")] = None
 
     def limits(self) -> "tl.Budget":
         size: Any = optional(self.budget, "--budget")
         if "%" in (self.spend or ""):
-            raise InputError(
-                "--spend is an amount of money. For a share of the rows, use --budget."
-            )
+            raise InputError("--spend is an amount of money. For a share of the rows, use --budget.")
         return tl.Budget(
             **{"share" if "%" in (self.budget or "") else "count": size},
             spend=optional(self.spend, "--spend"),
@@ -215,28 +189,19 @@ class ExperimentFlags:
 @dataclass
 class MethodFlags:
     method: Annotated[
-        str,
-        flag("NAME", "auto (default), cf-mtl, gci, cf-or, cf-ips, cf-dr, naive, or, ips or dr."),
+        str, flag("NAME", "auto (default), cf-mtl, gci, cf-or, cf-ips, cf-dr, naive, or, ips or dr.")
     ] = "auto"
-    effort: Annotated[
-        str | None, flag("fast|normal|thorough", "For auto: trade time for accuracy.")
-    ] = None
+    effort: Annotated[str | None, flag("fast|normal|thorough", "For auto: trade time for accuracy.")] = None
 
     learner: Annotated[
         str | None, flag("lightgbm|ncf", "The regression under the OR, IPS and DR methods.")
     ] = None
-    preset: Annotated[
-        str | None, flag("default|paper", "paper: the incentive paper's own network.")
-    ] = None
+    preset: Annotated[str | None, flag("default|paper", "paper: the incentive paper's own network.")] = None
     device: Annotated[
         str | None, flag("auto|cpu|cuda|mps", "For networks. Default: a GPU where there is one.")
     ] = None
-    strata_weight: Annotated[
-        float | None, flag("NUMBER", "For cf-mtl: lambda, on its six terms.")
-    ] = None
-    term_weights: Annotated[
-        str | None, flag("1,1,1,1,1,1", "For cf-mtl: a weight for each term.")
-    ] = None
+    strata_weight: Annotated[float | None, flag("NUMBER", "For cf-mtl: lambda, on its six terms.")] = None
+    term_weights: Annotated[str | None, flag("1,1,1,1,1,1", "For cf-mtl: a weight for each term.")] = None
 
     def chosen(self) -> "Method":
         from truelift.models.fitting import method_named

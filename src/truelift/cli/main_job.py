@@ -13,9 +13,7 @@ _TERMS = "--margin 20 --cost 5 --budget 30%"
 
 
 @command("demo --out truelift-demo")
-def demo(
-    out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("truelift-demo"),
-) -> None:
+def demo(out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("truelift-demo")) -> None:
     """Run the main job on a simulated shop, beside the known truth."""
     from truelift.cli.demo import run_demo
 
@@ -32,29 +30,16 @@ def run(
     method: f.MethodFlags,
     experiment: f.ExperimentFlags,
     files: f.FileFlags,
-    audience: Annotated[
-        Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")
-    ] = None,
+    audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
     seed: f.Seed = 0,
 ) -> None:
     """The main job: a send list, its proven profit and a report."""
     from truelift.job import OUTPUTS
 
-    terms, limits, chosen, shares = (
-        money.terms(),
-        budget.limits(),
-        method.chosen(),
-        experiment.shares(),
-    )
+    terms, limits, chosen, shares = (money.terms(), budget.limits(), method.chosen(), experiment.shares())
     refuse_overwrite([out, *(out / name for name in OUTPUTS)], [log, audience or log])
     result = tl.run(
-        roles.campaign(log, files),
-        terms,
-        limits,
-        audience=audience,
-        method=chosen,
-        seed=seed,
-        **shares,
+        roles.campaign(log, files), terms, limits, audience=audience, method=chosen, seed=seed, **shares
     )
     result.save(out)
     show(result)
@@ -96,7 +81,9 @@ def plan(
     experiment: f.ExperimentFlags,
     files: f.FileFlags,
     audience: Annotated[Path | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
-    users: Annotated[Path | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")] = None,
+    users: Annotated[
+        Path | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")
+    ] = None,
     items: Annotated[Path | None, f.flag("FILE", "The items to pair with --users.")] = None,
     freeze: Annotated[Path | None, f.flag("FILE", "Also write the cut-offs as a policy file.")] = None,
     seed: f.Seed = 0,
@@ -104,7 +91,7 @@ def plan(
 ) -> None:
     """Choose who gets which offer, within a budget."""
     f.check_table(out, *filter(None, [model, audience, users, items]))
-    terms, limits, shares, reading = money.terms(), budget.limits(), experiment.shares(), files.reading()
+    terms, limits, shares, reading = (money.terms(), budget.limits(), experiment.shares(), files.reading())
     if audience and not (users or items):
         chosen = tl.plan(tl.load(model), audience, terms, limits, seed=seed, reading=reading, **shares)
     elif users and items and not (audience or any(shares.values())):
@@ -147,9 +134,7 @@ def evaluate(
     """Prove a plan's profit on held-out rows."""
     fitted = tl.load(model)
     show(
-        tl.evaluate(
-            fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
-        ),
+        tl.evaluate(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed),
         as_json,
     )
 
@@ -168,9 +153,7 @@ def report(
     """One HTML page for a marketing lead."""
     refuse_overwrite([out], [model, log])
     fitted = tl.load(model)
-    page = tl.report(
-        fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
-    )
+    page = tl.report(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed)
     page.save(out)
     show(page)
     wrote(out)

@@ -21,9 +21,7 @@ def prepare(
     ],
     events: Annotated[
         list[str],
-        f.Argument(
-            metavar="EVENTS...", help="One table, or exposure=FILE click=FILE conversion=FILE."
-        ),
+        f.Argument(metavar="EVENTS...", help="One table, or exposure=FILE click=FILE conversion=FILE."),
     ],
     id: Annotated[str, f.flag("COL", "The person, in every table.", "--id")],
     treatment: Annotated[str, f.flag("COL", "The arm.")],
@@ -32,9 +30,7 @@ def prepare(
     window: Annotated[str, f.flag("7d|36h|2w", "How long after the assignment events count.")],
     out: f.OutTable,
     files: f.FileFlags,
-    event: Annotated[
-        str | None, f.flag("COL", "The kind of event, where they are in one table.")
-    ] = None,
+    event: Annotated[str | None, f.flag("COL", "The kind of event, where they are in one table.")] = None,
     item: Annotated[str | None, f.flag("COL", "An ad or item that events must match too.")] = None,
     value: Annotated[str | None, f.flag("COL", "A conversion's revenue.")] = None,
     control: Annotated[str | None, f.flag("VALUE", "The arm that got nothing.")] = None,
@@ -94,9 +90,7 @@ def price(
     bid: Bid,
     files: f.FileFlags,
     by: Annotated[str | None, f.flag("COL", "Names the ad or the advertiser.")] = None,
-    reach: Annotated[
-        str, f.flag("50%", "The share shown the ad when targeting follows the basis.")
-    ] = "50%",
+    reach: Annotated[str, f.flag("50%", "The share shown the ad when targeting follows the basis.")] = "50%",
     model: Annotated[Path | None, f.flag("FILE", "Reuse a fitted model.")] = None,
     out: Annotated[Path | None, f.flag("FILE", "A table, or an .html page with the chart.")] = None,
     seed: f.Seed = 0,
@@ -124,36 +118,23 @@ def price(
 
 @command("rank model.truelift candidates.csv --bid bid --out ranked.csv")
 def rank(
-    model: f.ModelFile,
-    audience: f.Audience,
-    bid: Bid,
-    out: f.OutTable,
-    files: f.FileFlags,
-    seed: f.Seed = 0,
+    model: f.ModelFile, audience: f.Audience, bid: Bid, out: f.OutTable, files: f.FileFlags, seed: f.Seed = 0
 ) -> None:
     """Rank each user's candidate ads by bid times TCVR."""
     f.check_table(out, model, audience)
     tl.rank_ads(
-        tl.load(model),
-        audience,
-        f.number_or_column(bid),
-        out=out,
-        seed=seed,
-        reading=files.reading(),
+        tl.load(model), audience, f.number_or_column(bid), out=out, seed=seed, reading=files.reading()
     )
     wrote(out)
 
 
 @command("reproduce ml-1m.zip --out paper")
 def reproduce(
-    ratings: Annotated[
-        Path, f.Argument(metavar="RATINGS", help="A MovieLens, Yelp or KuaiRec file.")
-    ],
+    ratings: Annotated[Path, f.Argument(metavar="RATINGS", help="A MovieLens, Yelp or KuaiRec file.")],
     out: Annotated[Path, f.flag("DIR", "Gets the tables, and a page with the figures.")],
     files: f.FileFlags,
     labels: Annotated[
-        str,
-        f.flag("code|text", "Label the strata as the code does (default), or as the text says."),
+        str, f.flag("code|text", "Label the strata as the code does (default), or as the text says.")
     ] = "code",
     assignment: Annotated[
         str, f.flag("code|random", "Assign treatment as the code does (default), or at random.")
@@ -161,9 +142,7 @@ def reproduce(
     preset: Annotated[
         str, f.flag("paper|default", "The authors' networks (default), or truelift's.")
     ] = "paper",
-    device: Annotated[
-        str, f.flag("auto|cpu|cuda|mps", "Default: a GPU where there is one.")
-    ] = "auto",
+    device: Annotated[str, f.flag("auto|cpu|cuda|mps", "Default: a GPU where there is one.")] = "auto",
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:

@@ -20,9 +20,7 @@ def rules(
     depth: Annotated[int, f.flag("N", "The most conditions in a rule. Default: 3.")] = 3,
     sql: Annotated[Path | None, f.flag("FILE", "Write the rules as a query.", "--sql")] = None,
     table: Annotated[str, f.flag("NAME", "The query's table. Default: audience.")] = "audience",
-    dialect: Annotated[
-        str, f.flag("NAME", "standard (default), mysql, bigquery or spark.")
-    ] = "standard",
+    dialect: Annotated[str, f.flag("NAME", "standard (default), mysql, bigquery or spark.")] = "standard",
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
@@ -30,12 +28,7 @@ def rules(
     refuse_overwrite([sql] if sql else [], [model, log])
     fitted = tl.load(model)
     found = tl.rules(
-        fitted,
-        later.campaign(fitted, log, files),
-        money.terms(),
-        budget.limits(),
-        depth=depth,
-        seed=seed,
+        fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), depth=depth, seed=seed
     )
     if sql:
         write_text(sql, found.sql(table, dialect) + "\n")
@@ -57,25 +50,19 @@ def diagnose(
     """Test the assumptions, balance, overlap and calibration."""
     fitted = tl.load(model)
     show(
-        tl.diagnose(
-            fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed
-        ),
+        tl.diagnose(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed),
         as_json,
     )
 
 
-@command(
-    "compare log.csv --treatment sent --outcome bought --margin 20 --cost 5 --budget 30% --score rfm"
-)
+@command("compare log.csv --treatment sent --outcome bought --margin 20 --cost 5 --budget 30% --score rfm")
 def compare(
     log: f.Log,
     roles: f.RoleFlags,
     money: f.MoneyFlags,
     budget: f.BudgetFlags,
     files: f.FileFlags,
-    score: Annotated[
-        f.Texts, f.flag("COL", "A column to rank by, highest first. Repeatable.")
-    ] = None,
+    score: Annotated[f.Texts, f.flag("COL", "A column to rank by, highest first. Repeatable.")] = None,
     send: Annotated[f.Texts, f.flag("COL", "A column of decisions. Repeatable.")] = None,
     model: Annotated[Path | None, f.flag("FILE", "Reuse a fitted model.")] = None,
     seed: f.Seed = 0,
@@ -85,9 +72,7 @@ def compare(
     campaign, fitted = roles.campaign(log, files), tl.load(model) if model else None
     terms, limits = money.terms(), budget.limits()
     show(
-        tl.compare(
-            campaign, terms, limits, scores=score or (), sends=send or (), model=fitted, seed=seed
-        ),
+        tl.compare(campaign, terms, limits, scores=score or (), sends=send or (), model=fitted, seed=seed),
         as_json,
     )
 
@@ -96,15 +81,11 @@ def compare(
 def power(
     base_rate: Annotated[str, f.flag("5%", "The share who buy without an offer.")],
     uplift: Annotated[str, f.flag("1%", "The expected rise in that share.")] = "0",
-    precision: Annotated[
-        str | None, f.flag("0.5%", "Half the width of the interval wanted.")
-    ] = None,
+    precision: Annotated[str | None, f.flag("0.5%", "Half the width of the interval wanted.")] = None,
     rows: Annotated[int | None, f.flag("N", "The rows at hand.")] = None,
     holdout: Annotated[str | None, f.flag("10%", "Fix the holdout. Default: the best one.")] = None,
     offers: Annotated[int, f.flag("N", "How many offers are tested.")] = 1,
-    margin: Annotated[
-        float | None, f.flag("NUMBER", "Measure profit a send, in place of uplift.")
-    ] = None,
+    margin: Annotated[float | None, f.flag("NUMBER", "Measure profit a send, in place of uplift.")] = None,
     cost: Annotated[float, f.flag("NUMBER", "The offer's face value.")] = 0.0,
     redemption: Annotated[str | None, f.flag("3%", "The share of those sent who are paid.")] = None,
     as_json: f.Json = False,

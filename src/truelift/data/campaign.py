@@ -99,7 +99,7 @@ class Campaign:
     @classmethod
     def like(cls, log: Source, roles: Roles, reading: Reading | None = None) -> Campaign:
         """Another log whose columns have the same roles."""
-        return cls(log, reading=reading, **asdict(roles) | {"features": None, "ignore": ()})
+        return cls(log, reading=reading, **asdict(replace(roles, features=None, ignore=())))
 
     def __len__(self) -> int:
         return int(self.cells["rows"].sum())
@@ -201,15 +201,11 @@ class _Observer:
         frame = frame.with_columns(arms.numbers(frame[self.roles.treatment]).alias(ARM))
         frame = frame.drop_nulls(ARM)
         bought, engaged = self._answers(frame).fill_null(0)
-        frame = frame.with_columns(
-            bought.alias(BOUGHT), (engaged * (frame[ARM] > 0)).alias(ENGAGED)
-        )
+        frame = frame.with_columns(bought.alias(BOUGHT), (engaged * (frame[ARM] > 0)).alias(ENGAGED))
         if self.roles.revenue:
             frame = frame.with_columns(self._revenue(frame[self.roles.revenue], bought))
         if self.roles.propensity is not None:
-            frame = frame.with_columns(
-                pack(**{GIVEN: self._given(frame, self.roles.propensity, arms)})
-            )
+            frame = frame.with_columns(pack(**{GIVEN: self._given(frame, self.roles.propensity, arms)}))
         return frame
 
     def _revenue(self, column: pl.Series, bought: pl.Series) -> pl.Series:

@@ -114,9 +114,7 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
     surplus = rows.weight[:, None] * ((rows.arm[:, None] == np.arange(given.shape[1])) - given)
     noise = np.maximum(surplus**2, rows.weight[:, None] * given * (1 - given))
     groups = [("", np.zeros(len(rows), np.uint8))]
-    groups += [
-        (f" along {c.name!r}", bins // (c.size // 8 + 1)) for c, bins in _binned(layout, rows)
-    ]
+    groups += [(f" along {c.name!r}", bins // (c.size // 8 + 1)) for c, bins in _binned(layout, rows)]
     for where, group in groups:
         for arm in range(1, given.shape[1]):
             gap, variance = (np.bincount(group, part[:, arm]) for part in (surplus, noise))

@@ -75,9 +75,7 @@ def _read(words: pl.Series, order: str, zone: str) -> pl.Series:
     parts = words.str.extract_groups(_MOMENT).struct.unnest()
     named = {p: pl.col(p).str.contains("^[a-z]") for p in "ab"}
     months = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
-    a, b, c = (
-        pl.col(p).str.replace(r"^([a-z]{3}).*", "$1").replace(months).cast(pl.Int32) for p in "abc"
-    )
+    a, b, c = (pl.col(p).str.replace(r"^([a-z]{3}).*", "$1").replace(months).cast(pl.Int32) for p in "abc")
     year_first = (pl.col("a").str.len_bytes() == 4) & ~named["a"]
     month_first = named["a"] | (~named["b"] & (pl.col("mark") != ".") & (order == "mdy"))
     century = pl.when(c > 99).then(0).when(c > _LAST_SHORT_YEAR).then(1900).otherwise(2000)
@@ -98,7 +96,5 @@ def _read(words: pl.Series, order: str, zone: str) -> pl.Series:
     )
     clock = midnight + pl.duration(microseconds=((minutes * 60 + number("second")) * 1e6).round())
     stated = pl.col("utc").is_not_null() | pl.col("sign").is_not_null()
-    instant = (
-        pl.when(stated).then(clock.dt.replace_time_zone("UTC")).otherwise(_in_utc(clock, zone))
-    )
+    instant = pl.when(stated).then(clock.dt.replace_time_zone("UTC")).otherwise(_in_utc(clock, zone))
     return parts.select(instant.alias(words.name)).to_series()

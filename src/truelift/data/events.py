@@ -69,16 +69,11 @@ class Prepared(Shown):
         """`E / (D + E)` from the arms' rates, which holds for a random split of any sizes."""
         n = self.groups[offer]
         sent, unsent = n["A"] + n["B"] + n["C"] + n["D+E"], n["B+E"] + n["A+C+D"]
-        share = (
-            (n["B+E"] / unsent - n["B"] / sent) / (n["D+E"] / sent) if n["D+E"] and unsent else -1
-        )
+        share = (n["B+E"] / unsent - n["B"] / sent) / (n["D+E"] / sent) if n["D+E"] and unsent else -1
         return share if 0 <= share <= 1 else None
 
     def to_dict(self) -> dict[str, Any]:
-        groups = {
-            o: own | {"free_rider_share": self.free_rider_share(o)}
-            for o, own in self.groups.items()
-        }
+        groups = {o: own | {"free_rider_share": self.free_rider_share(o)} for o, own in self.groups.items()}
         return {"rows": len(self.frame), "counts": self.counts, "groups": groups}
 
     def blocks(self) -> list[Block]:
@@ -149,9 +144,7 @@ def prepare(
     happened, paths = _events(events, keys, time, event, value, labels or {}, clock, reading)
     assigned = _assignments(table, keys, treatment, assigned_at, clock)
     end = (
-        happened[_AT].max()
-        if until is None
-        else clock.read(pl.Series("--until", [until]), table.reading)[0]
+        happened[_AT].max() if until is None else clock.read(pl.Series("--until", [until]), table.reading)[0]
     )
     clock.check()
 
@@ -165,7 +158,7 @@ def prepare(
     }
     if closed.is_empty():
         raise InputError(
-            f"No window of {window} had closed by {end}. Shorten --window, or give the export's time as --until."
+            f"No window of {window} had closed by {end!s}. Shorten --window, or give the export's time as --until."
         )
     inside = _attribute(happened, assigned, closed, on, span, counts)
 
@@ -192,21 +185,16 @@ def prepare(
         "rows_exposed": int(rows["__seen"].sum()),
         "engaged_only_after_converting": rows.select(late.sum()).item(),
     }
-    return Prepared(
-        log, counts, _groups(log, treatment, control, counts), table.kind, [*table.paths, *paths]
-    )
+    return Prepared(log, counts, _groups(log, treatment, control, counts), table.kind, [*table.paths, *paths])
 
 
 def _span(window: str | dt.timedelta) -> dt.timedelta:
     found = re.fullmatch(
-        r"(\d{1,5}(?:\.\d+)?)\s*(w|d|h|m)(?:eeks?|ays?|ours?|in|inutes?)?",
-        str(window).strip().lower(),
+        r"(\d{1,5}(?:\.\d+)?)\s*(w|d|h|m)(?:eeks?|ays?|ours?|in|inutes?)?", str(window).strip().lower()
     )
     span = dt.timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else window
     if not isinstance(span, dt.timedelta) or span <= dt.timedelta():
-        raise InputError(
-            f"--window must be a length of time, such as 7d, 36h or 2w; got {window!r}."
-        )
+        raise InputError(f"--window must be a length of time, such as 7d, 36h or 2w; got {window!r}.")
     return span
 
 
@@ -216,22 +204,13 @@ class _Clock:
     def __init__(self, zone: str | None) -> None:
         self.zone, self.stated = zone, set[bool]()
         if zone and zone not in zoneinfo.available_timezones():
-            raise InputError(
-                f"--timezone {zone} is unknown. Give a name such as UTC or Europe/Berlin."
-            )
+            raise InputError(f"--timezone {zone} is unknown. Give a name such as UTC or Europe/Berlin.")
 
     def read(self, column: pl.Series, reading: Reading) -> pl.Series:
-        if (
-            column.dtype.is_numeric()
-            or values.text(column.head(100)).str.contains(r"^\d{9,}(\.\d+)?$").any()
-        ):
+        if column.dtype.is_numeric() or values.text(column.head(100)).str.contains(r"^\d{9,}(\.\d+)?$").any():
             since = values.numbers(column, Reading(decimal="."))
             micros = (
-                pl.when(since < 1e11)
-                .then(since * 1e6)
-                .when(since < 1e14)
-                .then(since * 1e3)
-                .otherwise(since)
+                pl.when(since < 1e11).then(since * 1e6).when(since < 1e14).then(since * 1e3).otherwise(since)
             )
             if not since.is_between(1e8, 1e17).all():
                 raise InputError(
@@ -243,9 +222,7 @@ class _Clock:
             times = dates.moments(column, reading, self.zone or "UTC")
             self.stated |= dates.zones_stated(column)
         if blank := times.null_count():
-            raise InputError(
-                f"Column {column.name!r} is blank on {counted(blank)}. Fill in the times."
-            )
+            raise InputError(f"Column {column.name!r} is blank on {counted(blank)}. Fill in the times.")
         return times
 
     def check(self) -> None:
@@ -273,9 +250,7 @@ def _assignments(
         kind = kind_of(column, reading)
         if kind != "label" and not column.str.contains(r"^\d*$").all():
             typed.append(
-                (values.numbers if kind == "number" else dates.moments)(column, reading).alias(
-                    column.name
-                )
+                (values.numbers if kind == "number" else dates.moments)(column, reading).alias(column.name)
             )
     return frame.with_columns(*typed, typed[0].alias(_START), *_keys(frame, keys))
 
@@ -303,9 +278,7 @@ def _events(
     clock: _Clock,
     reading: Reading | None,
 ) -> tuple[pl.DataFrame, list[Path]]:
-    sources: dict[str | None, Source] = (
-        dict(events) if isinstance(events, Mapping) else {None: events}
-    )
+    sources: dict[str | None, Source] = dict(events) if isinstance(events, Mapping) else {None: events}
     if odd := {*sources, *labels} - {None, *KINDS} or (
         {"--event"} if None in sources and not event else set()
     ):
@@ -320,24 +293,16 @@ def _events(
         for s in ("", "s")
     }
     kinds |= {label.strip().lower(): kind for kind, label in labels.items()}
-    parts, paths, other = [], [], set()
+    parts, paths, other = [], list[Path](), set()
     for kind, source in sources.items():
         valued = value if kind in (None, "conversion") else None
         names = [name for name in (*keys, time, None if kind else event, valued) if name]
         table = open_table(source, names, reading)
         frame, paths = table.read(names).collect(), [*paths, *table.paths]
-        word = (
-            pl.Series([kind] * len(frame), dtype=pl.String)
-            if kind
-            else values.labels(frame[str(event)])
-        )
+        word = pl.Series([kind] * len(frame), dtype=pl.String) if kind else values.labels(frame[str(event)])
         sort = word if kind else word.replace_strict(kinds, default=None, return_dtype=pl.String)
         other |= set(word.filter(sort.is_null()).unique().fill_null(""))
-        worth = (
-            values.numbers(frame[valued], table.reading)
-            if valued
-            else pl.zeros(len(frame), eager=True)
-        )
+        worth = values.numbers(frame[valued], table.reading) if valued else pl.zeros(len(frame), eager=True)
         parts.append(
             pl.DataFrame(
                 [
@@ -355,9 +320,7 @@ def _events(
             f"No event is a conversion{f': they are {quoted(sorted(other))}' if other else ''}. Name it with --label conversion=WORD."
         )
     if blank := conversions[_VALUE].null_count():
-        raise InputError(
-            f"Column {value!r} is blank on {counted(blank, 'conversion')}. Fill them in."
-        )
+        raise InputError(f"Column {value!r} is blank on {counted(blank, 'conversion')}. Fill them in.")
     if other:
         notice(
             f"Events of the kinds {quoted(sorted(other))} are not used. To use one, give --label KIND=WORD."
@@ -393,10 +356,7 @@ def _attribute(
         "in_open_windows",
     )
     counts["events"] = len(happened)
-    counts |= {
-        f"events_{fate}": len(a) - len(b)
-        for fate, a, b in zip(fates, steps, steps[1:], strict=False)
-    }
+    counts |= {f"events_{fate}": len(a) - len(b) for fate, a, b in zip(fates, steps, steps[1:], strict=False)}
     counts["events_used"] = len(inside)
     if inside.is_empty():
         raise InputError(
@@ -408,16 +368,10 @@ def _attribute(
 def _groups(
     log: pl.DataFrame, treatment: str, control: object, counts: dict[str, int]
 ) -> dict[str, dict[str, int]]:
-    cells = log.group_by("engaged", label=values.text(log[treatment]), bought="converted").agg(
-        rows=pl.len()
-    )
+    cells = log.group_by("engaged", label=values.text(log[treatment]), bought="converted").agg(rows=pl.len())
     arms = find_arms(
         cells,
-        Roles(
-            treatment=treatment,
-            outcome="converted",
-            control=None if control is None else str(control),
-        ),
+        Roles(treatment=treatment, outcome="converted", control=None if control is None else str(control)),
     )
     cells = cells.with_columns(arm=arms.numbers(cells["label"]))
     counts["controls_who_engaged"] = int(cells.filter(arm=0, engaged=1)["rows"].sum())

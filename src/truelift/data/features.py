@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ FEW_LABELS = 24  # More than this, and each label also gets an id, for a shrunke
 RARE_LABEL = 5  # A label seen less often is not kept, so that names do not reach the model file.
 _MAX_BINS = 256
 _MOSTLY = 0.9
+_GRID = 8192
 _FIX = "Correct those cells, or leave the column out with --ignore."
 
 
@@ -95,8 +97,11 @@ class Column:
         return np.where(parsed.is_null().to_numpy(), MISSING, bins.to_numpy()).astype(np.uint8)
 
     def _bin_numbers(self, numbers: Any) -> Array:
-        above = np.searchsorted(np.asarray(self.edges), numbers)
+        above = _edges_below(np.asarray(self.edges), numbers)
         return np.where(np.isfinite(numbers), above + 1, MISSING).astype(np.uint8)
+
+    def _bin_one(self, number: float) -> int:
+        return int(np.asarray(self.edges).searchsorted(number)) + 1 if math.isfinite(number) else MISSING
 
     def index(self, hashes: Array) -> Array:
         """Ids from 1; 0 for a value that the log did not hold."""
@@ -109,9 +114,9 @@ class Column:
     def encode_one(self, value: Any, reading: Reading) -> tuple[int, int]:
         """The bin and id of one value. Plain values skip the cost of building a column."""
         if self.kind == "number" and isinstance(value, Real):
-            return int(self._bin_numbers(float(value))), 0
+            return self._bin_one(float(value)), 0
         if self.kind == "id" and type(value) in (str, int):
-            parsed = str(value).strip()
+            parsed: Any = str(value).strip()
         elif value is None or (isinstance(value, str) and value in self._places):
             parsed = value
         else:
@@ -119,7 +124,7 @@ class Column:
         if parsed is None:
             return MISSING, 0
         if self.edges is not None:
-            return int(self._bin_numbers(parsed)), 0
+            return self._bin_one(parsed), 0
         hashes = np.array([hash_word(parsed)], np.uint64) if self.id_count else None
         return self._places.get(parsed, OTHER), 0 if hashes is None else int(self.index(hashes)[0])
 
@@ -178,7 +183,7 @@ class Encoder:
 
     def unfamiliar(self, x: Features) -> Array:
         """For each column, how many rows hold a value unlike any that it has learned."""
-        counts = dict.fromkeys(self.names, 0)
+        counts: dict[str, Any] = dict.fromkeys(self.names, 0)
         for column, bins in zip(self.binned, x.bins.T, strict=True):
             for special in (MISSING, OTHER) if column.kind == "label" else (MISSING,):
                 if not np.asarray(column.shares)[special]:
@@ -195,10 +200,7 @@ def kind_of(column: pl.Series, reading: Reading) -> Kind:
         return "date"
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration, pl.Null):
         return "number"
-    if (
-        column.dtype == pl.String
-        and column.cast(pl.Float64, strict=False).count() == column.count()
-    ):
+    if column.dtype == pl.String and column.cast(pl.Float64, strict=False).count() == column.count():
         return "number"
     words = values.present(column.unique().sort()).drop_nulls().unique(maintain_order=True)
     words = words.gather_every(len(words) // 5_000 + 1)
@@ -211,16 +213,12 @@ def kind_of(column: pl.Series, reading: Reading) -> Kind:
     return next((kind for kind, count in readable.items() if count >= enough), "label")
 
 
-def learn_column(
-    column: pl.Series, reading: Reading, side: Side, cell: Array
-) -> tuple[int, Column]:
+def learn_column(column: pl.Series, reading: Reading, side: Side, cell: Array) -> tuple[int, Column]:
     """A column's bins, and a fingerprint of its content. `cell` is what happened on each row."""
     learned = Column(column.name, kind_of(column, reading), side)
     parsed = learned.parse(column, reading)
     if learned.kind == "label":
-        counts = (
-            parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
-        )
+        counts = parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
         common = counts.sort("count", "level", descending=[True, False])["level"]
         learned = replace(learned, levels=common.head(_MAX_BINS - 2).to_list())
     else:
@@ -228,6 +226,23 @@ def learn_column(
     bins = learned.bin(parsed)
     shares = np.bincount(bins, minlength=learned.size) / len(bins)
     return int(mix(bins, cell * _MAX_BINS).sum()), replace(learned, shares=shares)
+
+
+def _edges_below(edges: Array, numbers: Any) -> Any:
+    """`searchsorted`, several times faster on long columns: most fall in a cell of a grid with no edge."""
+    if np.size(numbers) < _GRID or len(edges) < 8:
+        return edges.searchsorted(numbers)
+
+    def cell(values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.fmin(np.fmax((values - edges[0]) * (_GRID / (edges[-1] - edges[0])), 0), _GRID).astype(
+                np.intp
+            )
+
+    below, cells = cell(edges).searchsorted(np.arange(_GRID + 2)).astype(np.uint8), cell(numbers)
+    counts, unsure = below.take(cells), np.flatnonzero((below[1:] != below[:-1]).take(cells))
+    counts[unsure] = edges.searchsorted(numbers[unsure])
+    return counts
 
 
 def _edges(numbers: Array) -> Array:

@@ -12,15 +12,7 @@ import polars as pl
 from truelift.cells import Array, Cells
 from truelift.data import values
 from truelift.data.campaign import ARM, BOUGHT, ENGAGED, GIVEN, REVENUE, Campaign
-from truelift.data.features import (
-    FEW_LABELS,
-    RARE_LABEL,
-    Column,
-    Encoder,
-    Features,
-    Side,
-    learn_column,
-)
+from truelift.data.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Features, Side, learn_column
 from truelift.data.roles import Arms, Roles
 from truelift.data.shards import ROW, Shards, pack, unpack
 from truelift.data.sheets import name_key
@@ -76,7 +68,8 @@ class Rows:
 
     def __getitem__(self, rows: Array) -> Rows:
         parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return Rows(*(None if part is None else part[rows] for part in parts))
+        chosen: list[Any] = [None if part is None else part[rows] for part in parts]
+        return Rows(*chosen)
 
     @property
     def cell(self) -> Array:
@@ -108,9 +101,7 @@ def keep_chances(counts: Array, limit: float) -> Array:
     """The chance of keeping a row of each cell, so that rare cells stay whole within the limit."""
     sizes = np.sort(counts)
     level = ((limit - sizes.cumsum() + sizes) / np.arange(len(sizes), 0, -1)).max()
-    return (
-        np.minimum(1, level / counts.clip(min=1)) if counts.sum() > limit else np.ones(len(counts))
-    )
+    return np.minimum(1, level / counts.clip(min=1)) if counts.sum() > limit else np.ones(len(counts))
 
 
 def identity(frame: pl.DataFrame, columns: Sequence[str]) -> Array:
@@ -151,31 +142,25 @@ class Layout:
         sides: dict[str, Side] = {name_key(name): "user" for name in roles.user_features}
         sides |= {name_key(name): "item" for name in roles.item_features}
         cell = _cell(frame)
-        learned = [
-            learn_column(frame[n], reading, sides.get(name_key(n), "both"), cell) for n in names
-        ]
+        learned = [learn_column(frame[n], reading, sides.get(name_key(n), "both"), cell) for n in names]
         columns = [column for _, column in sorted(learned, key=lambda pair: pair[0])]
         if flat := [c.name for c in columns if np.count_nonzero(np.asarray(c.shares)) < 2]:
             notice(f"Not used, as they hold one value or never repeat: {quoted(sorted(flat))}.")
         columns = [column for column in columns if column.name not in flat]
         for side in ("user", "item"):
             if name := getattr(roles, side):
-                columns.append(Column(name, "id", side))  # type: ignore[arg-type]
+                columns.append(Column(name, "id", side))
         encoder = Encoder(_with_ids(columns, campaign, seed))
         content = content_hash(encoder.encode(frame, reading))
         distinct = pl.Series(content).n_unique() > _DISTINCT * len(content)
         return cls(roles, campaign.arms, encoder, distinct, seed)
 
-    def rows(
-        self, campaign: Campaign, carry: Sequence[str] = (), *, sample: bool = False
-    ) -> Shards:
+    def rows(self, campaign: Campaign, carry: Sequence[str] = (), *, sample: bool = False) -> Shards:
         """The log in the columns that `Rows.of` reads, with the raw columns `carry`.
 
         With `sample`, a log too large to fit is thinned, and each row has a `WEIGHT`.
         """
-        shards = campaign.observed(
-            [*self.encoder.names, *self.roles.identifiers, *carry], self.arms
-        )
+        shards = campaign.observed([*self.encoder.names, *self.roles.identifiers, *carry], self.arms)
         if sample and len(campaign) > FIT_ROWS:
             shards = _thinned(shards, campaign, self.seed)
         reading = campaign.table.reading
@@ -188,11 +173,7 @@ class Layout:
         x, roles = self.encoder.encode(frame, reading), self.roles
         owner = identity(frame, [roles.id] if roles.id else [])
         cluster = identity(frame, [roles.user]) if roles.user else owner
-        key = (
-            mix(content_hash(x), owner)
-            if self.distinct
-            else mix(mix(content_hash(x), owner), _cell(frame))
-        )
+        key = mix(content_hash(x), owner) if self.distinct else mix(mix(content_hash(x), owner), _cell(frame))
         kept = [ROW, ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, *dict.fromkeys(carry)]
         return frame[[name for name in kept if name in frame.columns]].with_columns(
             *x.packed(), *pack(**{KEY: key, CLUSTER: cluster, FOLD: owner})
@@ -223,9 +204,7 @@ class Layout:
             )
         for role in ("engagement", "revenue"):
             if bool(getattr(roles, role)) != bool(getattr(campaign.roles, role)):
-                raise InputError(
-                    f"Give the {role} column to both the model and the log, or neither."
-                )
+                raise InputError(f"Give the {role} column to both the model and the log, or neither.")
         return campaign
 
 
@@ -242,9 +221,7 @@ def _number_twins(frame: pl.DataFrame) -> pl.DataFrame:
     others = [name for name, dtype in frame.schema.items() if not dtype.is_nested() and name != ROW]
     frame = frame.sort(KEY, *(name for name in others if name != KEY))
     key = unpack(frame, KEY)
-    return frame.with_columns(
-        pack(**{KEY: mix(key, np.arange(len(key)) - np.searchsorted(key, key))})
-    )
+    return frame.with_columns(pack(**{KEY: mix(key, np.arange(len(key)) - np.searchsorted(key, key))}))
 
 
 def _thinned(shards: Shards, campaign: Campaign, seed: int) -> Shards:
@@ -254,9 +231,7 @@ def _thinned(shards: Shards, campaign: Campaign, seed: int) -> Shards:
 
     def thin(frame: pl.DataFrame) -> pl.DataFrame:
         chance = chances[_cell(frame)]
-        return frame.with_columns(pack(**{WEIGHT: 1 / chance})).filter(
-            _luck(frame, seed, "thin") < chance
-        )
+        return frame.with_columns(pack(**{WEIGHT: 1 / chance})).filter(_luck(frame, seed, "thin") < chance)
 
     return shards.map(thin)
 

@@ -71,7 +71,7 @@ class LocalShards(Shards):
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> LocalShards:
-        return cls(lambda: slices(frame))
+        return cls(lambda: [frame])
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return iter(self._frames())

@@ -76,13 +76,7 @@ class TextFile:
         header = [name.strip() for name in next(records, [])]
         if names and not _header_fit(header, needs)[0]:
             left = iter(names)  # MovieLens's `::` leaves an empty field between any two.
-            return cls(
-                path,
-                encoding,
-                separator,
-                start,
-                [next(left, "") if cell else "" for cell in header],
-            )
+            return cls(path, encoding, separator, start, [next(left, "") if cell else "" for cell in header])
         skipped = start + records.line_num  # type: ignore[attr-defined]
         named = max((i + 1 for i, name in enumerate(header) if name), default=0)
         widths = Counter(len(row) for row in records if any(row[:named]) and not any(row[named:]))
@@ -107,9 +101,7 @@ class TextFile:
                     use_threads=False,
                 ),
                 arrow_csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=True,
-                    invalid_row_handler=self._skip_if_empty,
+                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_empty
                 ),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(places, pa.string()),
@@ -152,9 +144,7 @@ class TextFile:
         named = max((i + 1 for i, name in enumerate(self.header) if name), default=0)
         try:
             with io.TextIOWrapper(_bytes(self.path), self.encoding, newline="") as file:
-                rows = csv.reader(
-                    islice(file, self.skipped, None), delimiter=self.separator, strict=True
-                )
+                rows = csv.reader(islice(file, self.skipped, None), delimiter=self.separator, strict=True)
                 for row in rows:
                     if max(map(len, row), default=0) > MAX_CELL:
                         raise csv.Error
@@ -184,9 +174,7 @@ def _bytes(path: Path) -> IO[bytes]:
 
 
 def _records(lines: list[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(
-        (line[:MAX_CELL] for line in lines), delimiter=separator, skipinitialspace=True
-    )
+    return csv.reader((line[:MAX_CELL] for line in lines), delimiter=separator, skipinitialspace=True)
 
 
 def _encoding(path: Path, head: bytes, reading: Reading) -> str:
@@ -212,9 +200,7 @@ def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.filter(~pl.all_horizontal(map(blank, frame.columns)))
 
 
-def read_sheet(
-    path: Path, needs: Collection[str], reading: Reading
-) -> tuple[list[str], pl.DataFrame]:
+def read_sheet(path: Path, needs: Collection[str], reading: Reading) -> tuple[list[str], pl.DataFrame]:
     """The header and the rows of the one worksheet that has the needed columns."""
     import fastexcel
 
@@ -223,9 +209,7 @@ def read_sheet(
         raise InputError(f"{path} has no sheet {reading.sheet!r}, only {quoted(book.sheet_names)}.")
     found = {}
     for name in [reading.sheet] if reading.sheet else book.sheet_names:
-        top = book.load_sheet(
-            name, header_row=None, skip_rows=0, n_rows=_TITLE_ROWS, dtypes="string"
-        )
+        top = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=_TITLE_ROWS, dtypes="string")
         rows = top.to_polars().rows()
         if fits := [_header_fit(row, needs) for row in rows]:
             found[name] = max(fits), fits.index(max(fits)), rows[fits.index(max(fits))]

@@ -93,16 +93,26 @@ class SparkShards(Shards):
     """`empty` is the frame with no rows, which shows the columns without running anything."""
 
     def __init__(
-        self, table: Any, empty: pl.DataFrame, partitions: int, caches: tuple[_Cache, ...], read: Any = _stored, steps: tuple[bytes, ...] = ()
+        self,
+        table: Any,
+        empty: pl.DataFrame,
+        partitions: int,
+        caches: tuple[_Cache, ...],
+        read: Any = _stored,
+        steps: tuple[bytes, ...] = (),
     ) -> None:
         self._table, self._empty, self._partitions = table, empty, partitions
         self._caches, self._read, self._steps = caches, read, steps
 
     def map(self, transform: Transform) -> SparkShards:
         steps = *self._steps, cloudpickle.dumps(transform)
-        return SparkShards(self._table, transform(self._empty), self._partitions, self._caches, self._read, steps)
+        return SparkShards(
+            self._table, transform(self._empty), self._partitions, self._caches, self._read, steps
+        )
 
-    def _run(self, finish: Callable[[Iterator[pl.DataFrame]], Iterator[pa.RecordBatch]], schema: Any = _CELL) -> Any:
+    def _run(
+        self, finish: Callable[[Iterator[pl.DataFrame]], Iterator[pa.RecordBatch]], schema: Any = _CELL
+    ) -> Any:
         read, steps = self._read, self._steps
 
         def work(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -117,42 +127,58 @@ class SparkShards(Shards):
     def keep(self, label: str | None = None) -> SparkShards:
         if self._read is _stored and not self._steps:
             return self
-        return self._cached(self._run(lambda frames: _cells((0, to_bytes(f)) for f in frames)), self._partitions)
+        return self._cached(
+            self._run(lambda frames: _cells((0, to_bytes(f)) for f in frames)), self._partitions
+        )
 
     def gather(self, summarise: Callable[[pl.DataFrame], T], merge: Callable[[T, T], T]) -> T:
         def merged(results: Iterator[T]) -> Iterator[pa.RecordBatch]:
             return _cells((0, cloudpickle.dumps(reduce(merge, results, first))) for first in results)
 
-        table, partitions = self._run(lambda frames: merged(map(summarise, frames))), self._partitions
+        table, partitions = (self._run(lambda frames: merged(map(summarise, frames))), self._partitions)
         while partitions > _FAN_IN:
             partitions = -(-partitions // _FAN_IN)
-            table = table.repartition(partitions).mapInArrow(lambda cells: merged(map(pickle.loads, _contents(cells))), _CELL)
+            table = table.repartition(partitions).mapInArrow(
+                lambda cells: merged(map(pickle.loads, _contents(cells))), _CELL
+            )
         with _plain_errors():
             results = [pickle.loads(row.shard) for row in table.collect()]
         return reduce(merge, results) if results else summarise(self._empty)
 
     def regroup(self, column: str) -> SparkShards:
         kept = self.keep()
-        groups = max(self._partitions, int(kept.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1))
+        groups = max(
+            self._partitions, int(kept.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1)
+        )
 
         def scatter(frames: Iterator[pl.DataFrame]) -> Iterator[pa.RecordBatch]:
-            parts = (part for frame in frames for part in frame.group_by((pl.col(column) % groups).alias("__group__")))
+            parts = (
+                part
+                for frame in frames
+                for part in frame.group_by((pl.col(column) % groups).alias("__group__"))
+            )
             return _cells((key, to_bytes(part)) for (key,), part in parts)
 
         def join(cells: pa.Table) -> pa.Table:
             frame = pl.concat(_stored(cells.to_batches())).sort(ROW)
             return pa.Table.from_batches(_cells([(0, to_bytes(frame))]))
 
-        return kept._cached(kept._run(scatter).repartition(groups, "key").groupBy("key").applyInArrow(join, _CELL), groups)
+        return kept._cached(
+            kept._run(scatter).repartition(groups, "key").groupBy("key").applyInArrow(join, _CELL), groups
+        )
 
     def in_order(self) -> SparkShards:
         return self
 
     def deliver(self, kind: Any) -> Any:
-        signed = self.map(lambda frame: frame.cast({pl.selectors.unsigned_integer(): pl.Int64, pl.Null: pl.String}))
+        signed = self.map(
+            lambda frame: frame.cast({pl.selectors.unsigned_integer(): pl.Int64, pl.Null: pl.String})
+        )
         schema = from_arrow_schema(signed._empty.to_arrow().schema)
         types = to_arrow_schema(schema)
-        result = signed._run(lambda frames: (b for f in frames for b in f.to_arrow().cast(types).to_batches()), schema)
+        result = signed._run(
+            lambda frames: (b for f in frames for b in f.to_arrow().cast(types).to_batches()), schema
+        )
         weakref.finalize(result, len, self._caches)  # The scores stay cached for as long as the result lives.
         return result
 
@@ -167,12 +193,17 @@ def open_spark(source: Any) -> tuple[Callable[[list[str]], Shards], Callable[[],
         return list(accumulate((sizes.get(part, 0) for part in range(max(sizes, default=0) + 1)), initial=1))
 
     def select(wanted: list[str]) -> Shards:
-        table, first = numbered.table.select(ROW, *("`" + name.replace("`", "``") + "`" for name in wanted)), pl.Series(starts())
+        table, first = (
+            numbered.table.select(ROW, *("`" + name.replace("`", "``") + "`" for name in wanted)),
+            pl.Series(starts()),
+        )
         empty = pl.DataFrame(to_arrow_schema(table.schema).empty_table())
 
         def number(frame: pl.DataFrame) -> pl.DataFrame:
             own = frame[ROW]
-            return frame.with_columns((first.gather(own // 2**_PARTITION_BITS) + own % 2**_PARTITION_BITS).alias(ROW))
+            return frame.with_columns(
+                (first.gather(own // 2**_PARTITION_BITS) + own % 2**_PARTITION_BITS).alias(ROW)
+            )
 
         return SparkShards(table, empty, len(first) - 1, (numbered,), _raw).map(number)
 

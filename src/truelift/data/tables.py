@@ -69,9 +69,7 @@ class Table:
         for name in names:
             alike = self._by_key[name_key(name)]
             if len(alike) > 1 and alike.count(name) != 1:
-                raise InputError(
-                    f"{self.name} has {len(alike)} columns named {name!r}. Rename one."
-                )
+                raise InputError(f"{self.name} has {len(alike)} columns named {name!r}. Rename one.")
             found.append(name if name in alike else alike[0])
         return found
 
@@ -94,16 +92,14 @@ class Table:
             words = values.present(column.unique()).drop_nulls()
             if dates.looks_like_dates(words).any():
                 orders |= _settled(dates.date_orders(words))
-            elif words.str.contains(",", literal=True).any():
-                marks |= _settled(values.decimal_marks(words))
-            elif "." not in marks and words.str.contains(".", literal=True).any():
+            elif words.str.contains(",", literal=True).any() or (
+                "." not in marks and words.str.contains(".", literal=True).any()
+            ):
                 marks |= _settled(values.decimal_marks(words))
         decimal = next(iter(marks)) if len(marks) == 1 else None if marks else self.usual_decimal
         order = next(iter(orders)) if len(orders) == 1 else None
         return replace(
-            self.given,
-            decimal=self.given.decimal or decimal,
-            date_order=self.given.date_order or order,
+            self.given, decimal=self.given.decimal or decimal, date_order=self.given.date_order or order
         )
 
     @cached_property
@@ -119,10 +115,7 @@ def _settled(readings: Collection[str]) -> set[str]:
 
 
 def open_table(
-    source: Source,
-    needs: Collection[str] = (),
-    reading: Reading | None = None,
-    names: Sequence[str] = (),
+    source: Source, needs: Collection[str] = (), reading: Reading | None = None, names: Sequence[str] = ()
 ) -> Table:
     """Open a source. `needs` helps to find a file's header; `names` stands in where it has none."""
     reading = reading or Reading()
@@ -145,7 +138,9 @@ def _from_memory(source: Any) -> tuple[pl.DataFrame, Any]:
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
-        return _from_pandas(source), lambda frame, aligned=True: _to_pandas(frame, source.index if aligned else None)
+        return _from_pandas(source), lambda frame, aligned=True: _to_pandas(
+            frame, source.index if aligned else None
+        )
     try:
         frame = nw.from_native(source, eager_only=True)
     except TypeError:
@@ -211,9 +206,7 @@ def extension(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _open_files(
-    source: Path, needs: Collection[str], reading: Reading, names: Sequence[str]
-) -> Table:
+def _open_files(source: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> Table:
     if source.is_dir():
         paths = [
             path

@@ -14,8 +14,28 @@ NO = ("0", "false", "f", "no", "n", "nein", "non", "falsch", "faux", "falso")
 TRUTH = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
 # The first group is missing anywhere. The second may be a label, such as the country NA.
 BLANK = ("", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n", "(blank)")
-MISSING = (*BLANK, "na", "n.a.", "none", "nil", "nat", "missing", "unknown", "-", "--", "?", ".")
-MISSING += ("\u2013", "\u2014", "#value!", "#div/0!", "#ref!", "#num!", "inf", "-inf")
+MISSING = (
+    *BLANK,
+    "na",
+    "n.a.",
+    "none",
+    "nil",
+    "nat",
+    "missing",
+    "unknown",
+    "-",
+    "--",
+    "?",
+    ".",
+    "\u2013",
+    "\u2014",
+    "#value!",
+    "#div/0!",
+    "#ref!",
+    "#num!",
+    "inf",
+    "-inf",
+)
 
 _CURRENCY = r"(?:(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf|cad|aud|sek|nok|dkk|pln|inr|jpy|kr\.?|zł)"
 _GAP = r"[\s'\u2019]"
@@ -101,9 +121,7 @@ def numbers(column: pl.Series, reading: Reading, fix: str = "") -> pl.Series:
     elif isinstance(column.dtype, pl.Duration):
         values = column.dt.total_microseconds() / 86_400e6
     else:
-        values = _spelled_numbers(
-            column if column.dtype == pl.String else text(column), reading, fix
-        )
+        values = _spelled_numbers(column if column.dtype == pl.String else text(column), reading, fix)
     finite = values.is_finite()
     return values if finite.all() else values.set(~finite.fill_null(True), None)
 
@@ -136,9 +154,7 @@ def yes_or_no(column: pl.Series, fix: str) -> pl.Series:
     words = present(distinct).str.replace(r"[.,]0+$", "")
     answers = words.replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
     if answers.null_count() > words.null_count():
-        refuse_values(
-            column, distinct.filter(answers.is_null() & words.is_not_null()), "yes or no", fix
-        )
+        refuse_values(column, distinct.filter(answers.is_null() & words.is_not_null()), "yes or no", fix)
     return column.replace_strict(distinct, answers.cast(pl.Int8), return_dtype=pl.Int8)
 
 

@@ -26,9 +26,7 @@ def check_format(path: PathLike) -> str:
     """The output's format, checked before any long work."""
     suffix = extension(Path(path))
     if suffix not in _SEPARATORS and (suffix not in (*PARQUET, ".xlsx") or _zipped(path)):
-        raise InputError(
-            f"End {path} in .csv, .tsv, .csv.gz, .parquet or .xlsx to name its format."
-        )
+        raise InputError(f"End {path} in .csv, .tsv, .csv.gz, .parquet or .xlsx to name its format.")
     return suffix
 
 
@@ -41,9 +39,7 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike) -> None:
         elif suffix == ".xlsx":
             _write_excel(frames, file)
         else:
-            packed: Any = (
-                gzip.GzipFile("", "wb", 3, file, 0) if _zipped(path) else nullcontext(file)
-            )
+            packed: Any = gzip.GzipFile("", "wb", 3, file, 0) if _zipped(path) else nullcontext(file)
             with packed as out:
                 _write_text(frames, out, _SEPARATORS[suffix], path)
 
@@ -74,15 +70,12 @@ def _write_excel(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
     with xlsxwriter.Workbook(content, options) as book:
         table.with_columns(
-            pl.col(rounded).cast(pl.String),
-            pl.selectors.datetime(time_zone="*").dt.replace_time_zone(None),
+            pl.col(rounded).cast(pl.String), pl.selectors.datetime(time_zone="*").dt.replace_time_zone(None)
         ).write_excel(book, column_formats={pl.selectors.numeric(): "General"}, freeze_panes="A2")
     file.write(content.getvalue())
 
 
-def _write_text(
-    frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str, path: PathLike
-) -> None:
+def _write_text(frames: Iterable[pl.DataFrame], file: IO[bytes], separator: str, path: PathLike) -> None:
     escaped = 0
     for place, frame in enumerate(frames):
         frame = frame.cast({pl.Categorical: pl.String})

@@ -21,8 +21,8 @@ from truelift.economics import Cash, Coupon
 from truelift.feedback import progress
 from truelift.files import PathLike, together, write_text
 from truelift.models.fitting import method_named
-from truelift.models.method import in_chunks, seeded
 from truelift.models.learners import regress
+from truelift.models.method import in_chunks, predict_cells, seeded
 from truelift.policy.allocation import allocate
 from truelift.policy.budget import Budget
 from truelift.reporting import paper_charts
@@ -33,10 +33,7 @@ INCENTIVES = {"coupon": Coupon, "cash": Cash}
 # Each row of Table 4: the fit that it uses, and what it ranks by.
 METHODS = {"Naive": ("cf-or", "purchase")}
 for _name in ("OR", "IPS", "DR"):
-    METHODS |= {
-        _name: (f"cf-{_name.lower()}", "uplift"),
-        f"CF-{_name}": (f"cf-{_name.lower()}", "profit"),
-    }
+    METHODS |= {_name: (f"cf-{_name.lower()}", "uplift"), f"CF-{_name}": (f"cf-{_name.lower()}", "profit")}
 METHODS["CF-MTL"] = "cf-mtl", "profit"
 ABLATIONS = {"CF-MTL w/o L001 L000": (0, 0), "CF-MTL w/o L000": (1, 0), "CF-MTL w/o L001": (0, 1)}
 
@@ -68,8 +65,7 @@ class Reproduction(Shown):
             for name, table in self.tables.items():
                 write_table([table], Path(folder) / f"{name}.csv")
             write_text(
-                Path(folder) / "index.html",
-                render("reproduction.html", result=self, charts=paper_charts),
+                Path(folder) / "index.html", render("reproduction.html", result=self, charts=paper_charts)
             )
 
 
@@ -90,8 +86,7 @@ def reproduce(
     are `code` or `text`, and `code` or `random`.
     """
     methods = {
-        name: method_named(name, preset, device=device)
-        for name in ("cf-dr", "cf-mtl", "cf-or", "cf-ips")
+        name: method_named(name, preset, device=device) for name in ("cf-dr", "cf-mtl", "cf-or", "cf-ips")
     }
     full: Any = methods["cf-mtl"]
     for name, kept in ABLATIONS.items():
@@ -99,11 +94,7 @@ def reproduce(
             full, term_weights=(np.array(full.term_weights) * [1, 1, 1, 1, *kept]).tolist()
         )
     benchmark = build(
-        read_ratings(ratings, reading),
-        labels=labels,
-        assignment=assignment,
-        device=device,
-        seed=seed,
+        read_ratings(ratings, reading), labels=labels, assignment=assignment, device=device, seed=seed
     )
     train, test = benchmark.pairs.filter(~pl.col("test")), benchmark.pairs.filter("test")
     campaign = Campaign(
@@ -119,9 +110,7 @@ def reproduce(
     rows, x = layout.training_rows(campaign), layout.encoder.encode(test, campaign.table.reading)
     ncf: Any = methods["cf-or"]
     sent = in_chunks(
-        regress(
-            ncf.learner, layout.encoder, rows.x, (rows.arm > 0)[:, None], rows.weight, seeded(seed)
-        ),
+        regress(ncf.learner, layout.encoder, rows.x, (rows.arm > 0)[:, None], rows.weight, seeded(seed)),
         rows.x,
     )
     rows = replace(rows, propensity=np.hstack([1 - sent, sent]))
@@ -131,7 +120,7 @@ def reproduce(
         def predict(name: str) -> Cells:
             fitted = methods[name].learn(rows, layout, seeded(seed))
             step(1)
-            return Cells(in_chunks(lambda part: fitted.predict(part).values, x))
+            return predict_cells(fitted, x)
 
         cells = {name: predict(name) for name in methods}
     return Reproduction(
@@ -152,17 +141,11 @@ class _Judge:
         """A coupon buyer earns 1, and an incentive that is paid for nothing loses `cost`."""
         fit, ranking = METHODS.get(method, (method, "profit"))
         cells = self.cells[fit]
-        profit = (
-            INCENTIVES[incentive](margin=1 + cost, cost=cost).money(cells, ["offer"], {}).profit
-        )
+        profit = INCENTIVES[incentive](margin=1 + cost, cost=cost).money(cells, ["offer"], {}).profit
         score = {"purchase": cells.mu1, "uplift": cells.uplift, "profit": profit}[ranking]
-        sent = self.stratum[
-            allocate(score + 3 * self.fill, Budget(share=budget), seed=self.seed) > 0
-        ]
+        sent = self.stratum[allocate(score + 3 * self.fill, Budget(share=budget), seed=self.seed) > 0]
         positive = int((sent == "coupon_buyer").sum())
-        negative = int(
-            np.isin(sent, ["always_buyer", "coupon_taker"][: 1 + (incentive == "cash")]).sum()
-        )
+        negative = int(np.isin(sent, ["always_buyer", "coupon_taker"][: 1 + (incentive == "cash")]).sum())
         return {
             "positive": positive,
             "negative": negative,
@@ -175,16 +158,9 @@ class _Judge:
         rows = {method: self.result(method, incentive) for method in METHODS}
         rivals = {f"CF-{name}": rows[name]["reward"] for name in ("OR", "IPS", "DR")}
         rivals["CF-MTL"] = max(rivals.values())
-        gains = {
-            name: (rows[name]["reward"] - rival) / abs(rival)
-            for name, rival in rivals.items()
-            if rival
-        }
+        gains = {name: (rows[name]["reward"] - rival) / abs(rival) for name, rival in rivals.items() if rival}
         return pl.DataFrame(
-            [
-                {"method": name, **row, "relative_improvement": gains.get(name)}
-                for name, row in rows.items()
-            ]
+            [{"method": name, **row, "relative_improvement": gains.get(name)} for name, row in rows.items()]
         )
 
     def sweep(self, setting: str, values: list[float]) -> pl.DataFrame:
@@ -215,17 +191,12 @@ class _Judge:
             predicted = predicted.join(sales.select(side, name.alias(column)), side)
         summary = {name: getattr(benchmark, name) for name in ("users", "items", "interactions")}
         return {
-            "table3-data": pl.DataFrame(
-                [summary | {"pairs": len(benchmark.pairs), "test_pairs": len(test)}]
-            ),
+            "table3-data": pl.DataFrame([summary | {"pairs": len(benchmark.pairs), "test_pairs": len(test)}]),
             **{f"table4-{incentive}": self.performance(incentive) for incentive in INCENTIVES},
             "table5-6-ablations": pl.DataFrame(
                 {
                     "method": method,
-                    **{
-                        incentive: self.result(method, incentive)["reward"]
-                        for incentive in INCENTIVES
-                    },
+                    **{incentive: self.result(method, incentive)["reward"] for incentive in INCENTIVES},
                 }
                 for method in (*ABLATIONS, "CF-MTL")
             ),

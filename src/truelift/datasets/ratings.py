@@ -32,20 +32,12 @@ UNRATED, TEST_SHARE, WATCH_SAMPLE = 0.8, 0.3, 0.2
 
 def read_ratings(source: Source, reading: Reading | None = None) -> pl.DataFrame:
     """`user`, `item` and `rating` from MovieLens, Yelp or KuaiRec. Of a repeated pair, the last counts."""
-    if (
-        isinstance(source, str | os.PathLike)
-        and zipfile.is_zipfile(source)
-        and Path(source).suffix == ".zip"
-    ):
+    if isinstance(source, str | os.PathLike) and zipfile.is_zipfile(source) and Path(source).suffix == ".zip":
         with zipfile.ZipFile(source) as archive, tempfile.TemporaryDirectory() as folder:
             if not (inside := [name for name in archive.namelist() if Path(name).name in _IN_ZIP]):
-                raise InputError(
-                    f"{source} holds none of {quoted(_IN_ZIP)}. Give the ratings file itself."
-                )
+                raise InputError(f"{source} holds none of {quoted(_IN_ZIP)}. Give the ratings file itself.")
             return read_ratings(archive.extract(inside[0], folder), reading)
-    table = open_table(
-        source, [name for names in _NAMES.values() for name in names], reading, list(_NAMES)
-    )
+    table = open_table(source, [name for names in _NAMES.values() for name in names], reading, list(_NAMES))
     columns = [next(filter(table.has, names), role) for role, names in _NAMES.items()]
     _, user, item, rating = table.read(columns).collect()
     ratings = pl.DataFrame(
@@ -98,9 +90,7 @@ def build(
     if labels not in ("code", "text") or assignment not in ("code", "random"):
         raise InputError("--labels must be code or text, and --assignment code or random.")
     rng = np.random.default_rng(seed % 2**64)
-    user, item = (
-        ratings[name].rank("dense").to_numpy().astype(np.int64) - 1 for name in ("user", "item")
-    )
+    user, item = (ratings[name].rank("dense").to_numpy().astype(np.int64) - 1 for name in ("user", "item"))
     users, items, rating = int(user.max()) + 1, int(item.max()) + 1, ratings["rating"].to_numpy()
     liked = rating > 3
     if (2 * rating % 1).any():
@@ -118,9 +108,7 @@ def build(
         lower, higher = (STRATA.index(name) for name in halves[:: 1 if labels == "code" else -1])
         stratum[rows] = higher
         stratum[rows[score[rows].argsort(kind="stable")[: len(rows) // 2]]] = lower
-    chance = (
-        _leaky_chances(ids, liked, device, rng) if assignment == "code" else np.full(len(ids), 0.5)
-    )
+    chance = _leaky_chances(ids, liked, device, rng) if assignment == "code" else np.full(len(ids), 0.5)
     sent, kind = rng.random(len(ids)) < chance, pl.col("stratum")
     pairs = pl.DataFrame(
         {
@@ -132,8 +120,7 @@ def build(
         }
     ).with_columns(
         engaged=pl.col("treated") & kind.is_in(["coupon_taker", "coupon_buyer", "always_buyer"]),
-        bought=kind.is_in(["never_taker", "always_buyer"])
-        | (pl.col("treated") & (kind == "coupon_buyer")),
+        bought=kind.is_in(["never_taker", "always_buyer"]) | (pl.col("treated") & (kind == "coupon_buyer")),
         test=rng.random(len(ids)) < TEST_SHARE,
     )
     return Benchmark(pairs, users, items, len(ratings))
@@ -152,8 +139,7 @@ def _additive(ids: Array, liked: Array) -> Array:
         for effect, own in zip(effects, ids.T, strict=True):
             chance, rated = sigmoid(link[: len(liked)]), own[: len(liked)]
             pull, bend = (
-                np.bincount(rated, part, len(effect))
-                for part in (liked - chance, chance * (1 - chance))
+                np.bincount(rated, part, len(effect)) for part in (liked - chance, chance * (1 - chance))
             )
             step = (pull - effect) / (bend + 1)
             effect += step
@@ -168,6 +154,4 @@ def _leaky_chances(ids: Array, liked: Array, device: str, rng: np.random.Generat
     fit = _Factorisation.paper(device=device).regress(
         encoder, x[: len(liked)], liked[:, None], np.ones(len(liked)), rng
     )
-    return np.concatenate(
-        [fit(x[start : start + 50_000])[:, 0] for start in range(0, len(x), 50_000)]
-    )
+    return np.concatenate([fit(x[start : start + 50_000])[:, 0] for start in range(0, len(x), 50_000)])

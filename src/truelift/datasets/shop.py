@@ -28,8 +28,7 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
     customers = pl.DataFrame(
         {
             "customer": [f"C{number:07d}" for number in rng.permutation(n)],
-            "signed_up": np.datetime64(dt.date(2026, 6, 30))
-            - (idle + rng.integers(0, 1500, n)).astype(int),
+            "signed_up": np.datetime64(dt.date(2026, 6, 30)) - (idle + rng.integers(0, 1500, n)).astype(int),
             "orders_last_year": orders,
             "days_since_order": idle.astype(int),
             "average_basket": np.exp(3.9 + 0.4 * rng.normal(size=n) - 0.15 * thrift).round(2),
@@ -37,9 +36,7 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
             "channel": channel,
             "region": rng.choice(["North", "South", "East", "West"], n),
             "member": member,
-            "age": pl.Series(rng.integers(18, 80, n)).scatter(
-                np.flatnonzero(rng.random(n) < 0.12), None
-            ),
+            "age": pl.Series(rng.integers(18, 80, n)).scatter(np.flatnonzero(rng.random(n) < 0.12), None),
         }
     )
     mu0 = expit(-1.1 + 0.75 * np.log1p(orders) - 0.5 * np.log(idle) + 0.5 * member)
@@ -47,16 +44,11 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
     keen, curious = expit(takes + 1.5), expit(takes)
     won = expit(-3.3 + 2.6 * on_sale + 1.4 * expit((idle - 60) / 15))
     truth = Cells.of(
-        mu0,
-        mu0 * (1 - keen),
-        (1 - mu0) * curious * (1 - won),
-        mu0 * keen + (1 - mu0) * curious * won,
+        mu0, mu0 * (1 - keen), (1 - mu0) * curious * (1 - won), mu0 * keen + (1 - mu0) * curious * won
     )
     sent = rng.random(rows) < 0.7
     redeemed, bought = observe(rng, truth[:rows], sent.astype(int))
     log = customers[:rows].with_columns(
         group=np.where(sent, "coupon", "holdout"), redeemed=redeemed, bought=bought
     )
-    return Simulation(
-        log, customers[rows:], truth[:rows], truth[rows:], np.tile([0.3, 0.7], (rows, 1))
-    )
+    return Simulation(log, customers[rows:], truth[:rows], truth[rows:], np.tile([0.3, 0.7], (rows, 1)))

@@ -92,7 +92,7 @@ def _population(rng: np.random.Generator, s: Scenario, n: int) -> tuple[Array, p
     x = rng.standard_normal((n, s.features), dtype=np.float32)
     x[:, 1:] = 0.95 * x[:, 1:] + 0.3 * x[:, :-1]
     x[:, 1:3] = np.digitize(x[:, 1:3], [-0.5, 0.6]) - 1
-    columns = {f"x{j}": x[:, j].copy() for j in range(s.features)}
+    columns: dict[str, Array] = {f"x{j}": x[:, j].copy() for j in range(s.features)}
     if s.skewed:
         for j in range(3, s.features):
             columns[f"x{j}"] = rng.poisson(np.exp(0.5 + 1.3 * x[:, j]))
@@ -148,9 +148,7 @@ def _behaviour(s: Scenario, intent: Array, traits: Array, price: Array) -> Cells
     else:
         base = logit(s.buy_rate) - 0.35 + intent
         mu0 = expit(base)
-        won = (expit(base + s.effect * size * np.exp(0.55 * response).clip(max=3)) - mu0) / (
-            1 - mu0
-        )
+        won = (expit(base + s.effect * size * np.exp(0.55 * response).clip(max=3)) - mu0) / (1 - mu0)
     buyers_take, others_take = expit(takes + 0.6 + 0.3 * taste), expit(takes)
     if not s.engagement:
         buyers_take = others_take = np.ones_like(takes)

@@ -33,11 +33,7 @@ class Violation:
     p_value: float
 
     def __str__(self) -> str:
-        where = (
-            "Overall"
-            if self.share > 0.99
-            else f"In {self.share:.0%} of the rows, found on other rows"
-        )
+        where = "Overall" if self.share > 0.99 else f"In {self.share:.0%} of the rows, found on other rows"
         if self.kind == "reminder":
             return (
                 f"Reminder effect. {where}, at least {percent(self.size.estimate)} of people buy "
@@ -100,10 +96,7 @@ class AssumptionTest:
             }
             if chances and (p_value := tests * min(chances.values())) < FALSE_ALARM:
                 key = kind, a, min(chances, key=lambda s: chances[s])
-                share, size = (
-                    moments.mean((*key, "rows")).estimate,
-                    moments.mean(key, (*key, "rows")),
-                )
+                share, size = (moments.mean((*key, "rows")).estimate, moments.mean(key, (*key, "rows")))
                 found.append(Violation(kind, self.offers[a], share, size * -1, p_value))
         return found
 

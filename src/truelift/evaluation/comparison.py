@@ -46,19 +46,14 @@ class Comparison(Shown):
         return {
             "plans": {name: outcome.to_dict() for name, outcome in self.plans.items()},
             "differences": [
-                {"first": a, "second": b, "profit": plain(d)}
-                for (a, b), d in self.differences.items()
+                {"first": a, "second": b, "profit": plain(d)} for (a, b), d in self.differences.items()
             ],
         }
 
     def blocks(self) -> list[Block]:
         header = "per 1,000 rows", "95% interval"
-        plans = [
-            (n, percent(o.share_sent), *(o.profit * 1000).cells()) for n, o in self.plans.items()
-        ]
-        pairs = [
-            (f"{a} minus {b}", *(gap * 1000).cells()) for (a, b), gap in self.differences.items()
-        ]
+        plans = [(n, percent(o.share_sent), *(o.profit * 1000).cells()) for n, o in self.plans.items()]
+        pairs = [(f"{a} minus {b}", *(gap * 1000).cells()) for (a, b), gap in self.differences.items()]
         return [
             Block("Held-out profit", ("", "sent", *header), plans),
             Block("Paired differences", ("", *header), pairs),
@@ -91,9 +86,7 @@ def compare(
     scores, sends = ([given] if isinstance(given, str) else given for given in (scores, sends))
     names = [OWN, *scores, *sends]
     if len(names) < 2 or len(set(names)) < len(names):
-        raise InputError(
-            f"Give at least one --score or --send column, each once, and none named {OWN}."
-        )
+        raise InputError(f"Give at least one --score or --send column, each once, and none named {OWN}.")
     arrays = {
         n: pl.Series(n, v)
         for given in (scores, sends)
@@ -128,8 +121,7 @@ def compare(
     if over := [n for n in sends if plans[n].share_sent * len(held.sample) > 1.01 * limits.sends]:
         notice(f"{quoted(over)} sends to more rows than the budget allows, and is judged as it is.")
     gaps = {
-        (a, b): moments.mean({(a, "profit"): 1.0, (b, "profit"): -1.0})
-        for a, b in combinations(names, 2)
+        (a, b): moments.mean({(a, "profit"): 1.0, (b, "profit"): -1.0}) for a, b in combinations(names, 2)
     }
     return Comparison(plans, gaps)
 
@@ -150,11 +142,7 @@ class _Rivals:
     def _ranked(self, piece: Piece, name: str) -> tuple[Array, Array, Array]:
         """Each row's score, its luck in a tie, and the offer that the model would give it."""
         valuation = self.judge.valuation
-        score = (
-            values.numbers(self._column(piece, name), self.judge.reading)
-            .fill_null(-np.inf)
-            .to_numpy()
-        )
+        score = values.numbers(self._column(piece, name), self.judge.reading).fill_null(-np.inf).to_numpy()
         luck = uniform(piece.rows.key, valuation.seed, "ties")
         if cap := valuation.budget.per_user:
             order = np.lexsort((luck, score)).argsort()
@@ -174,14 +162,12 @@ class _Rivals:
         spend = of_offer(
             self.judge.valuation.money(sample.predicted, self.judge.amounts(sample)).spend, offer
         )
-        fits = int(min(limits.sends, np.searchsorted(spend[order].cumsum(), limits.spend, "right")))
+        fits = int(min(limits.sends, int((spend[order].cumsum() <= limits.spend).sum())))
         return (score[order[fits]], luck[order[fits]]) if fits < len(order) else (-np.inf, 1.0)
 
     def by_score(self, piece: Piece, name: str, bar: tuple[float, float]) -> Array:
         score, luck, offer = self._ranked(piece, name)
-        return offer * (
-            (score > bar[0]) | ((score == bar[0]) & (luck > bar[1]) & (score > -np.inf))
-        )
+        return offer * ((score > bar[0]) | ((score == bar[0]) & (luck > bar[1]) & (score > -np.inf)))
 
     def as_given(self, piece: Piece, name: str) -> Array:
         column = self._column(piece, name)

@@ -36,20 +36,13 @@ def curve(held: HeldOut, judge: Judge, ranking: Ranking) -> list[CurvePoint]:
     """From a twentieth of the rows to all of them. Under a money budget, rows rank by return."""
     budget, sends = judge.valuation.budget, judge.candidates(held.sample, ranking)
     if budget.spend is None:
-        bars = held.fold_quantiles(sends.best(0.0, budget.per_user)[1], 1 - SHARES).clip(
-            min=RULED_OUT
-        )
+        bars = held.fold_quantiles(sends.best(0.0, budget.per_user)[1], 1 - SHARES).clip(min=RULED_OUT)
         bars[:, -1] = RULED_OUT
         prices = np.zeros_like(bars)
     else:
-        prices = held.fold_quantiles(
-            (sends.gain / sends.spend.clip(min=1e-12)).max(axis=0), 1 - SHARES
-        )
+        prices = held.fold_quantiles((sends.gain / sends.spend.clip(min=1e-12)).max(axis=0), 1 - SHARES)
         prices, bars = prices.clip(min=-1), np.zeros_like(prices)
-    steps = [
-        FoldCutoffs(price, bar, budget.per_user)
-        for price, bar in zip(prices.T, bars.T, strict=True)
-    ]
+    steps = [FoldCutoffs(price, bar, budget.per_user) for price, bar in zip(prices.T, bars.T, strict=True)]
     metrics = "sent", "profit", "spend", "conversions"
 
     def scores(piece: Piece) -> dict[Hashable, Array]:

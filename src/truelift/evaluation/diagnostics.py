@@ -100,14 +100,12 @@ class Diagnostics(Shown):
             worst = self.balance[0]
             text = f"The arms differ most in {worst.feature!r}: {worst.weighted:.2f} standard deviations after weighting"
             found.append(
-                (
-                    worst.weighted < 0.1,
-                    "Balance",
-                    f"{text}, {worst.raw:.2f} before. Under 0.10 is good.",
-                )
+                (worst.weighted < 0.1, "Balance", f"{text}, {worst.raw:.2f} before. Under 0.10 is good.")
             )
         hits = sum(b.observed.low <= b.predicted <= b.observed.high for b in self.calibration)
-        text = f"Predicted uplift lies within the held-out interval in {hits} of {len(self.calibration)} groups."
+        text = (
+            f"Predicted uplift lies within the held-out interval in {hits} of {len(self.calibration)} groups."
+        )
         found.append((hits >= 0.7 * len(self.calibration), "Calibration", text))
         if self.sensitivity:
             text = (
@@ -122,27 +120,18 @@ class Diagnostics(Shown):
         offers = self.strata.offers
         return {
             "violations": [found.to_dict() for own in offers.values() for found in own.violations],
-            "always_buyer_bounds": {
-                offer: own.always_buyer_bounds for offer, own in offers.items()
-            },
+            "always_buyer_bounds": {offer: own.always_buyer_bounds for offer, own in offers.items()},
             "balance": list(map(asdict, self.balance)),
             "overlap": asdict(self.overlap),
             "calibration": list(map(asdict, self.calibration)),
-            "qini": [
-                {"share_sent": p.share_sent, "conversions": asdict(p.conversions)}
-                for p in self.qini
-            ],
+            "qini": [{"share_sent": p.share_sent, "conversions": asdict(p.conversions)} for p in self.qini],
             "sensitivity": asdict(self.sensitivity) if self.sensitivity else None,
         }
 
     def blocks(self) -> list[Block]:
-        checks = [
-            f"{'ok  ' if passed else 'LOOK'} {name}: {text}"
-            for passed, name, text in self.findings()
-        ]
+        checks = [f"{'ok  ' if passed else 'LOOK'} {name}: {text}" for passed, name, text in self.findings()]
         rows = [
-            (percent(b.share), percent(b.predicted), *b.observed.cells(percent))
-            for b in self.calibration
+            (percent(b.share), percent(b.predicted), *b.observed.cells(percent)) for b in self.calibration
         ]
         header = "share of rows", "predicted", "held out", "95% interval"
         return [
@@ -168,11 +157,7 @@ def diagnose(
 
 
 def diagnose_held_out(
-    held: HeldOut,
-    judge: Judge,
-    strata: Strata,
-    evaluation: Evaluation,
-    limits: Limits | None = None,
+    held: HeldOut, judge: Judge, strata: Strata, evaluation: Evaluation, limits: Limits | None = None
 ) -> Diagnostics:
     observational = held.assignment.kind == "learned" and evaluation.profit.estimate > 0
     return Diagnostics(
@@ -190,9 +175,7 @@ def _balance(held: HeldOut) -> list[Balance]:
     weights = None, 1 / np.asarray(rows.propensity)[np.arange(len(rows)), rows.arm]
     for column, bins in zip(held.model.layout.encoder.binned, rows.x.bins.T, strict=True):
         axis, place = Axis.of(column), rows.arm * 256 + bins
-        tables = np.array(
-            [table for kind, table in axis.shapes if kind in (Kind.LINE, Kind.FLAG)]
-        )
+        tables = np.array([table for kind, table in axis.shapes if kind in (Kind.LINE, Kind.FLAG)])
         tables /= np.sqrt(tables**2 @ axis.shares).clip(1e-9)[:, None]
         gaps = []
         for weight in weights:
@@ -207,9 +190,7 @@ def _overlap(held: HeldOut) -> Overlap:
     rows = held.sample.rows
     chance, sent = 1 - np.asarray(rows.propensity)[:, 0], rows.arm > 0
     counts = [np.histogram(chance[own], 40, (0, 1))[0].tolist() for own in (~sent, sent)]
-    return Overlap(
-        held.assignment.kind, auc(chance, sent), float(chance.min()), float(chance.max()), counts
-    )
+    return Overlap(held.assignment.kind, auc(chance, sent), float(chance.min()), float(chance.max()), counts)
 
 
 def _calibration(held: HeldOut) -> list[CalibrationBin]:
@@ -224,12 +205,7 @@ def _calibration(held: HeldOut) -> list[CalibrationBin]:
     def scores(piece: Piece) -> dict[Hashable, Array]:
         offer, predicted = best(piece)
         observed, arm = of_offer(piece.scores.uplift, offer), piece.rows.arm
-        return {
-            "predicted": predicted,
-            "observed": observed,
-            "sent": arm == offer,
-            "unsent": arm == 0,
-        }
+        return {"predicted": predicted, "observed": observed, "sent": arm == offer, "unsent": arm == 0}
 
     def decile(piece: Piece) -> Any:
         return (best(piece)[1][:, None] > cuts[piece.rows.fold]).sum(axis=1)
@@ -243,10 +219,7 @@ def _calibration(held: HeldOut) -> list[CalibrationBin]:
     if len(groups) > 1 and not enough(groups[-1]):
         groups.append(groups.pop() + groups.pop())
     rows = sum(group.rows for group in groups)
-    return [
-        CalibrationBin(g.rows / rows, g.mean("predicted").estimate, g.mean("observed"))
-        for g in groups
-    ]
+    return [CalibrationBin(g.rows / rows, g.mean("predicted").estimate, g.mean("observed")) for g in groups]
 
 
 def worst_case_loss(values: Array, chances: Array, gamma: float) -> Array:
@@ -260,9 +233,7 @@ def worst_case_loss(values: Array, chances: Array, gamma: float) -> Array:
     return ((chances - chances / gamma - lowest * (gamma - 1 / gamma)) * values).sum(axis=1)
 
 
-def _sensitivity(
-    held: HeldOut, judge: Judge, profit: Estimate, limits: Limits | None
-) -> Sensitivity:
+def _sensitivity(held: HeldOut, judge: Judge, profit: Estimate, limits: Limits | None) -> Sensitivity:
     """The marginal sensitivity model: only the outcomes in the arms that a row was not in are in doubt."""
     piece = held.sample
     offer = plan_cutoffs(held, judge, limits).decide(
@@ -270,11 +241,7 @@ def _sensitivity(
     )
     sent = np.flatnonzero(offer)
     some = sent[:: len(sent) // 20_000 + 1]
-    cells, offer, chance = (
-        piece.predicted[some],
-        offer[some],
-        np.asarray(piece.rows.propensity)[some],
-    )
+    cells, offer, chance = (piece.predicted[some], offer[some], np.asarray(piece.rows.propensity)[some])
     amounts = {name: column[some] for name, column in judge.amounts(piece).items()}
 
     def worth(columns: Array) -> Array:
@@ -299,6 +266,4 @@ def _sensitivity(
         / len(piece)
         for gamma in _GAMMAS
     ]
-    return Sensitivity(
-        *(float(np.interp(x, losses, _GAMMAS)) for x in (profit.estimate, profit.low))
-    )
+    return Sensitivity(*(float(np.interp(x, losses, _GAMMAS)) for x in (profit.estimate, profit.low)))

@@ -80,20 +80,16 @@ class Rules(Shown):
     def to_dict(self) -> dict[str, Any]:
         return {
             "segments": [
-                {"rule": str(s), "share": s.share, "offer": self.offers[s.offer - 1]}
-                for s in self.segments
+                {"rule": str(s), "share": s.share, "offer": self.offers[s.offer - 1]} for s in self.segments
             ],
-            **{
-                name: plain(getattr(self, name)) for name in ("profit", "model_profit", "shortfall")
-            },
+            **{name: plain(getattr(self, name)) for name in ("profit", "model_profit", "shortfall")},
             "profile": [vars(trait) for trait in self.profile],
         }
 
     def lines(self) -> list[str]:
         offer = "Send {!r} to: " if len(self.offers) > 1 else "Send to: "
         lines = [
-            f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of rows)"
-            for s in self.segments
+            f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of rows)" for s in self.segments
         ]
         return lines or ["No simple segment pays within the budget."]
 
@@ -108,9 +104,7 @@ class Rules(Shown):
 
     def profile_block(self) -> Block:
         header = "", *(name.replace("_", " ") for name in self.profile[0].by_stratum), "separation"
-        rows = [
-            (t.name, *t.by_stratum.values(), f"{t.separation:+.2f}") for t in self.profile[:_SHOWN]
-        ]
+        rows = [(t.name, *t.by_stratum.values(), f"{t.separation:+.2f}") for t in self.profile[:_SHOWN]]
         note = "Medians and shares, by the model. Separation: coupon buyers minus always buyers, in standard deviations."
         return Block("Who is in each stratum", header, rows, [note])
 
@@ -145,15 +139,11 @@ def rules(
     return rules_held_out(held, Judge(valuation, held.reading), depth)
 
 
-def rules_held_out(
-    held: HeldOut, judge: Judge, depth: int = 3, limits: Limits | None = None
-) -> Rules:
+def rules_held_out(held: HeldOut, judge: Judge, depth: int = 3, limits: Limits | None = None) -> Rules:
     """Each fold is judged by rules that imitate the fit that never saw it."""
     model, limits = held.model, limits or sample_limits(held, judge)
     columns = model.layout.encoder.binned
-    some = Piece(
-        held.sample.frame.gather_every(len(held.sample) // _TEACHING_ROWS + 1), held.sample.offers
-    )
+    some = Piece(held.sample.frame.gather_every(len(held.sample) // _TEACHING_ROWS + 1), held.sample.offers)
     x, amounts = some.rows.x, judge.amounts(some)
     room = np.array([limits.sends, limits.spend]) / len(held.sample)
 
@@ -172,11 +162,7 @@ def rules_held_out(
         profit[profit < (judge.valuation.budget.min_roi or 0) * spend] = 0
         offers = _best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room)
         return _merged(
-            [
-                replace(leaf, offer=offer)
-                for leaf, offer in zip(leaves, offers, strict=True)
-                if offer
-            ]
+            [replace(leaf, offer=offer) for leaf, offer in zip(leaves, offers, strict=True) if offer]
         )
 
     predictions = [in_chunks(fold, x) for fold in model.folds]
@@ -205,14 +191,9 @@ def _best_leaves(profit: Array, spend: Array, shares: Array, room: Array) -> lis
     uses = np.array([shares.repeat(offers), spend.ravel()]) / room.clip(1e-12)[:, None]
     limits = LinearConstraint(np.vstack([uses, np.eye(leaves).repeat(offers, axis=1)]), ub=1 + 1e-9)
     chosen = milp(
-        -profit.ravel() / profit.max(),
-        constraints=limits,
-        integrality=1,
-        bounds=(0, profit.ravel() > 0),
+        -profit.ravel() / profit.max(), constraints=limits, integrality=1, bounds=(0, profit.ravel() > 0)
     )
-    return (
-        (chosen.x.reshape(leaves, offers).round() @ np.arange(1, offers + 1)).astype(int).tolist()
-    )
+    return (chosen.x.reshape(leaves, offers).round() @ np.arange(1, offers + 1)).astype(int).tolist()
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:
@@ -220,9 +201,7 @@ def _merged(segments: list[Segment]) -> list[Segment]:
     merged: list[Segment] = []
     for segment in segments:
         while merged and merged[-1].offer == segment.offer and _siblings(merged[-1], segment):
-            segment = Segment(
-                segment.conditions[:-1], segment.share + merged.pop().share, segment.offer
-            )
+            segment = Segment(segment.conditions[:-1], segment.share + merged.pop().share, segment.offer)
         merged.append(segment)
     return [segment.simplified() for segment in merged]
 
@@ -247,14 +226,9 @@ def _profile(columns: list[Column], bins: Array, cells: Cells) -> list[Trait]:
             shown = {stratum: _median(column, shares) for stratum, shares in spread.items()}
         else:
             telling = 2 if column.size == 3 and column.edges is not None else int(abs(gap).argmax())
-            name, table = (
-                _flag_name(column, telling),
-                (np.arange(256) == telling) - axis.shares[telling],
-            )
+            name, table = (_flag_name(column, telling), (np.arange(256) == telling) - axis.shares[telling])
             shown = {stratum: f"{shares[telling]:.0%}" for stratum, shares in spread.items()}
-        traits.append(
-            Trait(name, shown, float(gap @ table / max(np.sqrt(axis.shares @ table**2), 1e-9)))
-        )
+        traits.append(Trait(name, shown, float(gap @ table / max(np.sqrt(axis.shares @ table**2), 1e-9))))
     return sorted(traits, key=lambda trait: -abs(trait.separation))
 
 
@@ -263,16 +237,10 @@ def _flag_name(column: Column, place: int) -> str:
         return f"{column.name} is blank"
     if column.edges is not None:
         return f"{column.name} is {'yes' if column.is_flag else 'high' if place > 1 else 'given'}"
-    return (
-        f"{column.name} is {'rare' if place == OTHER else (column.levels or [])[place - OTHER - 1]}"
-    )
+    return f"{column.name} is {'rare' if place == OTHER else (column.levels or [])[place - OTHER - 1]}"
 
 
 def _median(column: Column, shares: Array) -> str:
     edges, known = np.asarray(column.edges), shares[1 : column.size].cumsum()
     value = float(np.interp(known[-1] / 2, known[:-1], edges))
-    return (
-        str(dt.date(1970, 1, 1) + dt.timedelta(days=value))
-        if column.kind == "date"
-        else figure(value)
-    )
+    return str(dt.date(1970, 1, 1) + dt.timedelta(days=value)) if column.kind == "date" else figure(value)

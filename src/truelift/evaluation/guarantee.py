@@ -36,9 +36,7 @@ def profit_lower_bound(
     def widest(frame: pl.DataFrame) -> float:
         piece = Piece(frame, len(offers))
         won = np.ones((len(piece), len(offers)))
-        best = judge.valuation.money(
-            Cells.of(0 * won[:, 0], 0 * won, 0 * won, won), judge.amounts(piece)
-        )
+        best = judge.valuation.money(Cells.of(0 * won[:, 0], 0 * won, 0 * won, won), judge.amounts(piece))
         chance = np.asarray(piece.rows.propensity)
         span = 2 * (best.gross + best.spend) / np.minimum(chance[:, :1], chance[:, 1:])
         totals = pl.DataFrame(

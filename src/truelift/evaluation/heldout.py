@@ -64,11 +64,7 @@ class HeldOut:
 
     @classmethod
     def of(
-        cls,
-        model: Model,
-        log: Campaign | Source,
-        carry: Sequence[str] = (),
-        reading: Reading | None = None,
+        cls, model: Model, log: Campaign | Source, carry: Sequence[str] = (), reading: Reading | None = None
     ) -> HeldOut:
         """`carry` names the raw columns that later steps will need."""
         campaign = model.layout.campaign(log, reading)
@@ -77,10 +73,7 @@ class HeldOut:
 
         def score(frame: pl.DataFrame) -> pl.DataFrame:
             rows = assignment.apply(Rows.of(frame))
-            more = {
-                PROPENSITY: np.asarray(rows.propensity),
-                _SUPPORTED: supported(rows, assignment.shares),
-            }
+            more = {PROPENSITY: np.asarray(rows.propensity), _SUPPORTED: supported(rows, assignment.shares)}
             return frame.with_columns(*pack_cells(model.held_out(rows)), *pack(**more))
 
         shards = model.layout.rows(campaign, carry).map(score)
@@ -100,17 +93,13 @@ class HeldOut:
     def sample(self) -> Piece:
         """The supported rows or, of a large log, those of some people. Cut-offs are set on it."""
         share = SAMPLE_ROWS / len(self.campaign)
-        some = self.supported.map(
-            lambda f: f.filter(uniform(unpack(f, CLUSTER), 0, "sample") < share)
-        )
+        some = self.supported.map(lambda f: f.filter(uniform(unpack(f, CLUSTER), 0, "sample") < share))
         return Piece(some.collect().sort(CLUSTER, KEY), len(self.model.offers))
 
     def moments(self, scores: Scores) -> Moments:
         return self.moments_by(scores, None)[None]
 
-    def moments_by(
-        self, scores: Scores, group: Callable[[Piece], Any] | None
-    ) -> dict[Any, Moments]:
+    def moments_by(self, scores: Scores, group: Callable[[Piece], Any] | None) -> dict[Any, Moments]:
         """The moments of the scores in each group of rows."""
         offers = len(self.model.offers)
 
@@ -130,9 +119,7 @@ class HeldOut:
         """
         fold = self.sample.rows.fold
         parts = [values[fold == k] for k in range(len(self.model.folds))]
-        return np.array(
-            [np.quantile(p if len(p) else values, shares, method="lower") for p in parts]
-        )
+        return np.array([np.quantile(p if len(p) else values, shares, method="lower") for p in parts])
 
 
 def fold_of(piece: Piece) -> pl.Series:
@@ -143,12 +130,9 @@ def _pieces(frame: pl.DataFrame, offers: int) -> Iterator[Piece]:
     """Slices that split no cluster."""
     cluster = unpack(frame, CLUSTER)
     starts = np.r_[0, np.flatnonzero(cluster[1:] != cluster[:-1]) + 1, len(frame)]
-    cuts = np.unique(
-        starts[np.searchsorted(starts, np.r_[0 : len(frame) : _PIECE_ROWS, len(frame)])]
-    )
+    cuts = np.unique(starts[np.searchsorted(starts, np.r_[0 : len(frame) : _PIECE_ROWS, len(frame)])])
     return (
-        Piece(frame[start:end], offers)
-        for start, end in zip(cuts.tolist(), cuts[1:].tolist(), strict=False)
+        Piece(frame[start:end], offers) for start, end in zip(cuts.tolist(), cuts[1:].tolist(), strict=False)
     )
 
 
@@ -161,13 +145,9 @@ def _summarise(
     members = pl.DataFrame({"group": group(piece)}).with_row_index().group_by("group").agg("index")
     return {
         name: Moments.of({key: score[rows] for key, score in scores.items()}, cluster[rows])
-        for name, rows in zip(
-            members["group"], (own.to_numpy() for own in members["index"]), strict=True
-        )
+        for name, rows in zip(members["group"], (own.to_numpy() for own in members["index"]), strict=True)
     }
 
 
 def _merged(first: dict[Any, Moments], second: dict[Any, Moments]) -> dict[Any, Moments]:
-    return first | {
-        name: first[name] + part if name in first else part for name, part in second.items()
-    }
+    return first | {name: first[name] + part if name in first else part for name, part in second.items()}

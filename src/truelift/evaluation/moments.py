@@ -72,10 +72,7 @@ class Moments:
 
     def __add__(self, other: Moments) -> Moments:
         return Moments(
-            self.names,
-            self.sums + other.sums,
-            self.products + other.products,
-            self.clusters + other.clusters,
+            self.names, self.sums + other.sums, self.products + other.products, self.clusters + other.clusters
         )
 
     @property

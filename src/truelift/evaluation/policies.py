@@ -81,22 +81,12 @@ class FoldCutoffs:
         cutoffs = []
         for own in (fold == k for k in range(FOLDS)):
             share = own.mean()
-            room = (
-                limits.sends
-                if limits.sends == math.inf
-                else math.floor(limits.sends * share + 1e-6)
-            )
+            room = limits.sends if limits.sends == math.inf else math.floor(limits.sends * share + 1e-6)
             money = limits.spend if limits.spend == math.inf else limits.spend * share
             cutoffs.append(
-                solve(
-                    _as_shards(Candidates(gain[:, own], sends.spend[:, own])), Limits(room, money)
-                )
+                solve(_as_shards(Candidates(gain[:, own], sends.spend[:, own])), Limits(room, money))
             )
-        return cls(
-            np.array([c.price for c in cutoffs]),
-            np.array([c.bar for c in cutoffs]),
-            limits.per_user,
-        )
+        return cls(np.array([c.price for c in cutoffs]), np.array([c.bar for c in cutoffs]), limits.per_user)
 
     def decide(self, sends: Candidates, fold: Array) -> Array:
         offer, worth = sends.best(self.price[fold], self.per_user)
@@ -104,15 +94,12 @@ class FoldCutoffs:
 
 
 def _as_shards(sends: Candidates) -> LocalShards:
-    frame = pl.DataFrame(sends.columns()).with_row_index(ROW)
-    return LocalShards(lambda: [frame])
+    return LocalShards.of(pl.DataFrame(sends.columns()).with_row_index(ROW))
 
 
 def only_offer(sends: Candidates, offer: int) -> Candidates:
     """The same candidates with every other offer ruled out."""
-    return replace(
-        sends, gain=np.where(np.arange(len(sends.gain))[:, None] == offer, sends.gain, RULED_OUT)
-    )
+    return replace(sends, gain=np.where(np.arange(len(sends.gain))[:, None] == offer, sends.gain, RULED_OUT))
 
 
 def sample_limits(held: HeldOut, judge: Judge) -> Limits:
@@ -126,11 +113,7 @@ def sample_limits(held: HeldOut, judge: Judge) -> Limits:
         sends = replace(sends, spend=sends.spend * rows / size, variance=variance * rows / size)
         shards = _as_shards(sends)
         cutoff = solve(shards, replace(whole, sends=_scaled(whole.sends, size / rows)))
-        spend = (
-            sends.usage(cutoff.decide(shards.collect(), whole.per_user))[1]
-            if cutoff.price
-            else spend
-        )
+        spend = sends.usage(cutoff.decide(shards.collect(), whole.per_user))[1] if cutoff.price else spend
     return Limits(_scaled(whole.sends, size / rows), spend * size / rows, whole.per_user)
 
 

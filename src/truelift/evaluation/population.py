@@ -55,13 +55,9 @@ class OfferStrata:
         }
 
     def block(self, title: str) -> Block:
-        rows = [
-            (name, *shown(value, percent)) for name, value in (self.strata | self.rates).items()
-        ]
+        rows = [(name, *shown(value, percent)) for name, value in (self.strata | self.rates).items()]
         notes = [self.withheld] if self.withheld else []
-        return Block(
-            f"{title}, {counted(self.rows)}", ("", "estimate", "95% interval"), rows, notes
-        )
+        return Block(f"{title}, {counted(self.rows)}", ("", "estimate", "95% interval"), rows, notes)
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,17 +103,13 @@ class Strata(Shown):
                     )
                     for name, p in parts.items()
                 ]
-                notes = [
-                    f"{name}: {part.withheld}" for name, part in parts.items() if part.withheld
-                ]
+                notes = [f"{name}: {part.withheld}" for name, part in parts.items() if part.withheld]
                 header = "", "rows", "uplift", "95% interval", "free riders", "95% interval"
                 blocks.append(Block(f"By segment{named}", header, rows, notes[:10]))
         return blocks
 
 
-def strata(
-    campaign: Campaign, *, by: str | None = None, model: Model | None = None, seed: int = 0
-) -> Strata:
+def strata(campaign: Campaign, *, by: str | None = None, model: Model | None = None, seed: int = 0) -> Strata:
     """The strata and rates of a log, with doubly robust intervals.
 
     Args:
@@ -160,9 +152,7 @@ def segment_moments(held: HeldOut, scores: Any, by: str) -> dict[str, Moments]:
     counts = held.supported.gather(spellings, merge).sort("len", "name").drop_nulls("key")
     names = dict(zip(counts["key"], counts["name"], strict=True))
     if len(names) > MAX_SEGMENTS:
-        raise InputError(
-            f"{by!r} has over {MAX_SEGMENTS:,} values, which is the limit. Group them first."
-        )
+        raise InputError(f"{by!r} has over {MAX_SEGMENTS:,} values, which is the limit. Group them first.")
     groups = held.moments_by(scores, lambda piece: values.labels(piece.frame[by]))
     if len(groups) > 1 and np.median([own.rows for own in groups.values()]) < 30:
         notice(f"Most values of {by!r} have under 30 rows, too few to say much. Group them first.")
@@ -186,14 +176,10 @@ def strata_scores(piece: Piece) -> dict[Hashable, Array]:
         arm[:, None] == np.arange(1, piece.offers + 1),
         np.tile(arm[:, None] == 0, piece.offers),
     )
-    return {
-        (name, a): matrix[:, a] for name, matrix in columns.items() for a in range(piece.offers)
-    }
+    return {(name, a): matrix[:, a] for name, matrix in columns.items() for a in range(piece.offers)}
 
 
-def read_strata(
-    moments: Moments, test: AssumptionTest, families: int = 1
-) -> dict[str, OfferStrata]:
+def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> dict[str, OfferStrata]:
     violations = test.violations(moments, families)
     found = {
         offer: _read_offer(
@@ -204,15 +190,11 @@ def read_strata(
     return dict(sorted(found.items()))
 
 
-def _read_offer(
-    moments: Moments, a: int, violations: list[Violation], engagement: bool
-) -> OfferStrata:
+def _read_offer(moments: Moments, a: int, violations: list[Violation], engagement: bool) -> OfferStrata:
     sent, unsent = moments.total(("sent", a)), moments.total(("unsent", a))
     if min(sent, unsent) < 2:
         reason = "There are too few rows in one of the arms to compare them."
-        return OfferStrata(
-            moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason
-        )
+        return OfferStrata(moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason)
 
     def estimate(name: str) -> Estimate | None:
         """An event that was never seen is not impossible: allow for one more in each arm used."""
@@ -228,16 +210,10 @@ def _read_offer(
     share, withheld = rates["free_rider_share"], None
     if violations:
         withheld = " ".join(
-            [
-                "The free-rider share is withheld: the data rejects the five strata.",
-                *map(str, violations),
-            ]
+            ["The free-rider share is withheld: the data rejects the five strata.", *map(str, violations)]
         )
     rates["free_rider_share"] = share.clip(0, 1) if share and not violations else None
-    bounds = (
-        max(moments.mean(("least", a)).low, 0.0),
-        min(max(moments.mean(("most", a)).high, 0.0), 1.0),
-    )
+    bounds = (max(moments.mean(("least", a)).low, 0.0), min(max(moments.mean(("most", a)).high, 0.0), 1.0))
     if any(violation.kind == "reminder" for violation in violations):
         bounds = 0.0, moments.mean(("cvr", a)).high
     return OfferStrata(

@@ -74,9 +74,7 @@ def power(
         or not 0 < (holdout or 0.5) < 1
         or holdout == 0
     ):
-        raise InputError(
-            "Give a --precision or --rows above zero, and any --holdout between 0% and 100%."
-        )
+        raise InputError("Give a --precision or --rows above zero, and any --holdout between 0% and 100%.")
     unsent, sent = base_rate * (1 - base_rate), buying * (1 - buying)
     if incentive:
         margin, cost = _amounts(incentive)
@@ -96,27 +94,19 @@ def power(
         allowed = rows * (precision / _Z) ** 2
         if allowed < spread(best):
             needed = math.ceil(spread(best) * (_Z / precision) ** 2)
-            raise InputError(
-                f"No holdout gives that precision on {counted(rows)}. It takes {needed:,}."
-            )
+            raise InputError(f"No holdout gives that precision on {counted(rows)}. It takes {needed:,}.")
         middle = allowed + unsent - sent
         holdout = 2 * unsent / (middle + math.sqrt(max(middle**2 - 4 * allowed * unsent, 0)))
     holdout = holdout or best
     rows = rows or math.ceil(spread(holdout) * (_Z / (precision or 1)) ** 2)
     error = math.sqrt(spread(holdout) / rows)
     return Power(
-        rows,
-        holdout,
-        "profit a send" if incentive else "uplift",
-        _Z * error,
-        (_Z + _Z_POWER) * error,
+        rows, holdout, "profit a send" if incentive else "uplift", _Z * error, (_Z + _Z_POWER) * error
     )
 
 
 def _amounts(incentive: Incentive) -> tuple[float, float]:
     margin, cost = incentive.margin, incentive.cost
     if not (isinstance(margin, int | float) and isinstance(cost, int | float) and margin):
-        raise InputError(
-            "There is no table here, so give --margin (above zero) and --cost as plain numbers."
-        )
+        raise InputError("There is no table here, so give --margin (above zero) and --cost as plain numbers.")
     return margin, cost

@@ -81,9 +81,7 @@ class AdPrice:
 
     def to_dict(self) -> dict[str, Any]:
         figures = {name: plain(value) for name, value in self.figures().items()}
-        return (
-            self.metrics.to_dict() | {"conversions": self.conversions, "bill": self.bill} | figures
-        )
+        return self.metrics.to_dict() | {"conversions": self.conversions, "bill": self.bill} | figures
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,9 +120,7 @@ class Prices(Shown):
     def blocks(self) -> list[Block]:
         def block(title: str, columns: dict[str, Any], notes: list[str]) -> Block:
             header = ["", *(word for name in columns for word in (name, "95% interval"))]
-            rows = [
-                [n, *(c for own in columns.values() for c in own(ad))] for n, ad in self.ads.items()
-            ]
+            rows = [[n, *(c for own in columns.values() for c in own(ad))] for n, ad in self.ads.items()]
             return Block(title, header, rows, notes)
 
         def rate(name: str) -> Any:
@@ -134,9 +130,7 @@ class Prices(Shown):
             return lambda ad: shown(ad.figures()[name], form)
 
         others = [basis for basis in BASES if basis != self.basis]
-        withheld = [
-            f"{name}: {ad.metrics.withheld}" for name, ad in self.ads.items() if ad.metrics.withheld
-        ]
+        withheld = [f"{name}: {ad.metrics.withheld}" for name, ad in self.ads.items() if ad.metrics.withheld]
         bill = {
             "bill": lambda ad: [figure(ad.bill), "as logged"],
             "to free riders": priced("free_rider_bill", percent),
@@ -149,25 +143,17 @@ class Prices(Shown):
                 bill,
                 unproven * any(not ad.cost_per_true_conversion for ad in self.ads.values()),
             ),
-            block(
-                "Rates, an impression",
-                {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")},
-                [],
-            ),
+            block("Rates, an impression", {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")}, []),
             block(
                 "Of the clicks and conversions",
                 {"LATE": rate("late"), "free riders": rate("free_rider_share")},
                 withheld[:10],
             ),
-            block(
-                "The same bill on another basis", {b: priced(f"equivalent_{b}") for b in others}, []
-            ),
+            block("The same bill on another basis", {b: priced(f"equivalent_{b}") for b in others}, []),
             block(
                 "The same cost of a true conversion, if targeting follows the basis",
                 {b: priced(f"retargeted_{b}") for b in others},
-                [
-                    f"Under cpc and cpa, impressions go to the {self.reach:.0%} likeliest to be billed."
-                ],
+                [f"Under cpc and cpa, impressions go to the {self.reach:.0%} likeliest to be billed."],
             ),
         ]
 
@@ -208,12 +194,10 @@ def price(
     scores = _Scores(terms, basis, bid, by, held.reading, test, _bars(held.sample, by, reach))
     groups = segment_moments(held, scores, by) if by else {ALL: held.moments(scores)}
     ads = {
-        name: _read(own, *read_strata(own, test, len(groups)).values(), basis)
+        name: _read(own, read_strata(own, test, len(groups))[test.offers[0]], basis)
         for name, own in groups.items()
     }
-    return Prices(
-        dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach
-    )
+    return Prices(dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach)
 
 
 def _appeal(piece: Piece, by: str | None) -> pl.DataFrame:
@@ -247,20 +231,13 @@ class _Scores:
     bars: pl.DataFrame
 
     def __call__(self, piece: Piece) -> dict[Hashable, Array]:
-        own, scores, sent = (
-            amounts(piece.frame, self.terms, self.reading),
-            piece.scores,
-            piece.rows.arm > 0,
-        )
+        own, scores, sent = (amounts(piece.frame, self.terms, self.reading), piece.scores, piece.rows.arm > 0)
         unit = 1e-3 if self.basis == "cpm" else 1.0
 
         def bill(cells: Cells) -> Array:
             return unit * self.terms.money(cells, [ALL], own).spend[:, 0]
 
-        observed, bid = (
-            piece.rows.observed(1),
-            own[self.bid] if isinstance(self.bid, str) else self.bid,
-        )
+        observed, bid = (piece.rows.observed(1), own[self.bid] if isinstance(self.bid, str) else self.bid)
         riders = scores.free_riders()
         columns: dict[Hashable, Array] = {
             "bill": bill(scores),
@@ -269,14 +246,9 @@ class _Scores:
             "logged conversions": sent * observed.p11[:, 0],
             "value": bid * scores.uplift[:, 0],
         }
-        appeal = _appeal(piece, self.by).join(
-            self.bars, ["ad", "fold"], "left", maintain_order="left"
-        )
+        appeal = _appeal(piece, self.by).join(self.bars, ["ad", "fold"], "left", maintain_order="left")
         for basis, units in billed(scores).items():
-            reached = (
-                basis == "cpm"
-                or (appeal[basis] >= appeal[f"{basis}_bar"]).fill_null(True).to_numpy()
-            )
+            reached = basis == "cpm" or (appeal[basis] >= appeal[f"{basis}_bar"]).fill_null(True).to_numpy()
             columns |= {
                 basis: units,
                 (basis, "units"): reached * units,
@@ -299,9 +271,7 @@ def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
         true_per_bill.inverse() if true_per_bill else None,
         {other: moments.product(["bill"], [other]) for other in BASES},
         {
-            other: moments.product(
-                ["targeted bill", (other, "true")], [(basis, "true"), (other, "units")]
-            )
+            other: moments.product(["targeted bill", (other, "true")], [(basis, "true"), (other, "units")])
             if comparable
             else None
             for other in BASES

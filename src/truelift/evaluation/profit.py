@@ -58,9 +58,7 @@ class Outcome:
         return cls(sent.estimate, *rest)
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {
-            metric: plain(getattr(self, metric)) for metric in ("profit", "spend", "conversions")
-        }
+        figures = {metric: plain(getattr(self, metric)) for metric in ("profit", "spend", "conversions")}
         return figures | {"share_sent": self.share_sent}
 
 
@@ -118,16 +116,10 @@ class Evaluation(Shown):
 
     def blocks(self) -> list[Block]:
         header = "", "per 1,000 rows", "95% interval"
-        figures = {
-            "Profit": self.profit,
-            "Spend": self.spend,
-            "Extra conversions": self.conversions,
-        }
+        figures = {"Profit": self.profit, "Spend": self.spend, "Extra conversions": self.conversions}
         notes = []
         if self.profit_lower_bound is not None and self.share_sent:
-            notes.append(
-                f"Finite-sample lower bound on profit: {figure(1000 * self.profit_lower_bound)}."
-            )
+            notes.append(f"Finite-sample lower bound on profit: {figure(1000 * self.profit_lower_bound)}.")
         return [
             Block(
                 f"Sending to {self.share_sent:.1%}, judged on {counted(self.rows, 'held-out row')}",
@@ -138,17 +130,12 @@ class Evaluation(Shown):
             Block(
                 "Extra profit of this plan over",
                 header,
-                [
-                    (self.baseline_name(name), *(gain * 1000).cells())
-                    for name, gain in self.baselines.items()
-                ],
+                [(self.baseline_name(name), *(gain * 1000).cells()) for name, gain in self.baselines.items()],
             ),
         ]
 
     def baseline_name(self, name: str) -> str:
-        return BASELINES[name] + (
-            f" ({self.best_single_offer})" if name == "best_single_offer" else ""
-        )
+        return BASELINES[name] + (f" ({self.best_single_offer})" if name == "best_single_offer" else "")
 
 
 def evaluate(
@@ -191,14 +178,12 @@ def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None)
         rivals: dict[Hashable, Candidates] = {
             name: judge.candidates(piece, by) for name, by in RANKED.items()
         }
-        return {"plan": sends, "unlimited": sends, **rivals} | {
-            a: only_offer(sends, a) for a in singles
-        }
+        return {"plan": sends, "unlimited": sends, **rivals} | {a: only_offer(sends, a) for a in singles}
 
     sample = contenders(held.sample)
     chosen = FoldCutoffs.solve(sample["plan"], fold, limits)
     if limits.sends == limits.spend == math.inf:  # Rivals send to as many as the plan does.
-        limits = replace(limits, sends=np.count_nonzero(chosen.decide(sample["plan"], fold)))
+        limits = replace(limits, sends=int(np.count_nonzero(chosen.decide(sample["plan"], fold))))
     cutoffs: dict[Hashable, FoldCutoffs] = {"plan": chosen}
     cutoffs["unlimited"] = FoldCutoffs.solve(sample["plan"], fold, Limits(per_user=limits.per_user))
     cutoffs |= {name: FoldCutoffs.solve(sample[name], fold, limits) for name in (*RANKED, *singles)}
@@ -206,8 +191,7 @@ def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None)
     def scores(piece: Piece) -> dict[Hashable, Array]:
         ledger = judge.ledger(piece)
         decisions = {
-            name: cutoffs[name].decide(sends, piece.rows.fold)
-            for name, sends in contenders(piece).items()
+            name: cutoffs[name].decide(sends, piece.rows.fold) for name, sends in contenders(piece).items()
         }
         decisions |= {("everyone", a): np.full(len(piece), a + 1) for a in range(len(offers))}
         return {
@@ -217,9 +201,7 @@ def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None)
         }
 
     def profit(piece: Piece) -> Array:
-        return judge.ledger(piece).of(
-            chosen.decide(judge.candidates(piece, own), piece.rows.fold), "profit"
-        )
+        return judge.ledger(piece).of(chosen.decide(judge.candidates(piece, own), piece.rows.fold), "profit")
 
     moments = held.moments(scores)
 
@@ -233,9 +215,7 @@ def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None)
     random_shares = _random_shares(sample["plan"], limits)
     baselines = {
         "everyone": hardest([gain_over(("everyone", a)) for a in range(len(offers))]),
-        "random": hardest(
-            [gain_over(("everyone", a), share) for a, share in enumerate(random_shares)]
-        ),
+        "random": hardest([gain_over(("everyone", a), share) for a, share in enumerate(random_shares)]),
         **{name: gain_over(name) for name in RANKED},
     }
     single = min(singles, key=lambda a: gain_over(a).estimate, default=None)
@@ -246,11 +226,7 @@ def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None)
         baselines,
         None if single is None else offers[single],
         Outcome.read(moments, "unlimited"),
-        dict(
-            sorted(
-                (offer, Outcome.read(moments, ("everyone", a))) for a, offer in enumerate(offers)
-            )
-        ),
+        dict(sorted((offer, Outcome.read(moments, ("everyone", a))) for a, offer in enumerate(offers))),
         {name: curve(held, judge, ranking) for name, ranking in {"plan": own, **RANKED}.items()},
         profit_lower_bound(held, judge, profit),
         moments.rows,

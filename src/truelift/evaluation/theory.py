@@ -36,9 +36,7 @@ def hoeffding(squared_ranges: float, n: int, eta: float) -> float:
     return float(np.sqrt(np.log(2 / eta) * squared_ranges / (2 * n**2)))
 
 
-def tail_bound(
-    y0: Array, y01: Array, mu0: Array, mu01: Array, e_hat: Array, eta: float = 0.05
-) -> float:
+def tail_bound(y0: Array, y01: Array, mu0: Array, mu01: Array, e_hat: Array, eta: float = 0.05) -> float:
     """Theorem 3.4: the mean score is within this of its expectation, with probability `1 - eta`."""
     return hoeffding((swing(y0, y01, mu0, mu01, e_hat) ** 2).sum(), len(y0), eta)
 

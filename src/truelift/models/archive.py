@@ -49,9 +49,7 @@ _TYPES = {
     "policy.live": "Policy",
     "policy.sends": "Valuation",
 }
-_MODULES = {
-    name: f"truelift.{module}" for module, names in _TYPES.items() for name in names.split()
-}
+_MODULES = {name: f"truelift.{module}" for module, names in _TYPES.items() for name in names.split()}
 
 
 def write(path: PathLike, kind: str, value: object) -> None:
@@ -71,9 +69,7 @@ def read(path: PathLike, kind: str, expected: type[T]) -> T:
     def refusal(reason: str, fix: str = "Copy it again, or make a new one.") -> InputError:
         return InputError(f"{path} {reason}. {fix}")
 
-    foreign = refusal(
-        f"is not a truelift {kind} file, or was cut short", "Check the path, or copy it again."
-    )
+    foreign = refusal(f"is not a truelift {kind} file, or was cut short", "Check the path, or copy it again.")
     try:
         with zipfile.ZipFile(Path(path).expanduser()) as archive:
             if _MANIFEST not in archive.namelist():
@@ -84,15 +80,11 @@ def read(path: PathLike, kind: str, expected: type[T]) -> T:
             if not isinstance(manifest, dict) or "truelift" not in manifest:
                 raise foreign
             if manifest["format"] > FORMAT:
-                raise refusal(
-                    f"is from a newer truelift ({manifest['truelift']!r})", "Upgrade to open it."
-                )
+                raise refusal(f"is from a newer truelift ({manifest['truelift']!r})", "Upgrade to open it.")
             if manifest["kind"] != kind:
                 raise refusal(f"is a {manifest['kind']!r} file", f"Give a {kind} file here.")
             members = {name: archive.read(name) for name in (_STATE, _ARRAYS)}
-        if any(
-            hashlib.sha256(data).hexdigest() != manifest["sha256"][n] for n, data in members.items()
-        ):
+        if any(hashlib.sha256(data).hexdigest() != manifest["sha256"][n] for n, data in members.items()):
             raise refusal("was altered after it was saved")
         value = _restore(json.loads(members[_STATE]), safetensors.numpy.load(members[_ARRAYS]))
         if not isinstance(value, expected):
@@ -135,9 +127,7 @@ def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
             f"A model file cannot hold a {name} without pickle, which runs code when it is opened. "
             "Use the model without saving it, or fit with LightGBM, a linear model or NCF."
         )
-    return {
-        name: {field.name: _flatten(getattr(value, field.name), arrays) for field in fields(value)}
-    }
+    return {name: {field.name: _flatten(getattr(value, field.name), arrays) for field in fields(value)}}
 
 
 def _restore(value: Any, arrays: dict[str, Any]) -> Any:
@@ -149,8 +139,4 @@ def _restore(value: Any, arrays: dict[str, Any]) -> Any:
     if name == "array":
         return arrays[content]
     parts = {key: _restore(item, arrays) for key, item in dict(content).items()}
-    return (
-        parts
-        if name == "mapping"
-        else getattr(importlib.import_module(_MODULES[name]), name)(**parts)
-    )
+    return parts if name == "mapping" else getattr(importlib.import_module(_MODULES[name]), name)(**parts)

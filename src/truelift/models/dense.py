@@ -30,23 +30,17 @@ class Dense:
             for kind, table in Axis.of(column).shapes
             if kind in (Kind.LINE, Kind.FLAG)
         ]
-        if all(item for item, _, _ in parts) and (
-            parts or all(c.side == "item" for c in encoder.indexed)
-        ):
+        if all(item for item, _, _ in parts) and (parts or all(c.side == "item" for c in encoder.indexed)):
             parts.append((False, 0, np.ones(BINS)))
         parts.sort(key=lambda part: part[0])
         tables = np.array([table for _, _, table in parts], np.float32).reshape(-1, BINS)
-        return cls(
-            np.array([place for _, place, _ in parts], int), tables, [item for item, _, _ in parts]
-        )
+        return cls(np.array([place for _, place, _ in parts], int), tables, [item for item, _, _ in parts])
 
     def __call__(self, bins: Array) -> Array:
         if not bins.shape[1]:
             return np.ones((len(bins), len(self.columns)), np.float32)
         values = np.empty((len(bins), len(self.columns)), np.float32)
         for start in range(0, len(bins), 16_384):
-            places = bins[start : start + 16_384, self.columns] + BINS * np.arange(
-                len(self.columns)
-            )
+            places = bins[start : start + 16_384, self.columns] + BINS * np.arange(len(self.columns))
             values[start : start + 16_384] = self.tables.take(places)
         return values

@@ -15,7 +15,7 @@ from truelift.data.features import Features
 from truelift.data.rows import Layout, Rows
 from truelift.feedback import InputError
 from truelift.models.learners import Fitted, regress
-from truelift.models.method import Method, Predictor, Ranking, in_chunks
+from truelift.models.method import Method, Predictor, Ranking, predict_cells
 
 
 @dataclass(frozen=True)
@@ -77,18 +77,11 @@ class CFOR(Method):
             own = rows[rows.arm == arm]
             cells = own.observed(1).values[:, 0] == 1
             return regress(
-                self.learner,
-                layout.encoder,
-                own.x,
-                cells[:, 1:] if arm else cells[:, :1],
-                own.weight,
-                rng,
+                self.learner, layout.encoder, own.x, cells[:, 1:] if arm else cells[:, :1], own.weight, rng
             )
 
         return ByArm(
-            fit(0),
-            [fit(a + 1) for a in range(len(layout.arms.offers))],
-            bool(layout.roles.engagement),
+            fit(0), [fit(a + 1) for a in range(len(layout.arms.offers))], bool(layout.roles.engagement)
         )
 
 
@@ -110,9 +103,7 @@ class CFIPS(CFOR):
 
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
         chances = np.asarray(rows.propensity)
-        rows = replace(
-            rows, revenue=None, propensity=chances.clip(min=self.floor * chances.mean(axis=0))
-        )
+        rows = replace(rows, revenue=None, propensity=chances.clip(min=self.floor * chances.mean(axis=0)))
         scores = rows.doubly_robust(self.imputed(rows, layout, rng))
         targets = np.hstack([scores.mu0, scores.uplift, scores.p10, scores.p11])
         return FromScores(
@@ -132,9 +123,7 @@ class CFDR(CFIPS):
         half[np.lexsort((rng.random(len(rows)), rows.arm))] = np.arange(len(rows)) % 2
         for own in (half, ~half):
             other = CFOR(self.learner).learn(rows[~own], layout, rng)
-            cells.values[own] = in_chunks(
-                lambda x, other=other: other.predict(x).values, rows.x[own]
-            )  # type: ignore[misc]
+            cells.values[own] = predict_cells(other, rows.x[own]).values
         return cells
 
 

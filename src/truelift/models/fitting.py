@@ -43,27 +43,17 @@ def method_named(name: str, preset: str | None = None, **settings: Any) -> Metho
     method = getattr(importlib.import_module(f"truelift.models.{module}"), kind)
     given = {setting: value for setting, value in settings.items() if value is not None}
     known, paper = {field.name for field in fields(method)}, preset == "paper"
-    if "learner" in known and (paper or "device" in given or given.get("learner") == "ncf"):
-        if given.setdefault("learner", "ncf") == "ncf":
-            given["learner"], paper = (
-                (NCF.paper if paper else NCF)(device=given.pop("device", "auto")),
-                False,
-            )
-    if foreign := (given.keys() - known) | (
-        {"preset"} if paper and not hasattr(method, "paper") else set()
-    ):
-        raise InputError(
-            f"--{min(foreign).replace('_', '-')} does not apply to this --method. Leave it out."
-        )
+    networked = paper or "device" in given
+    if "learner" in known and given.get("learner", "ncf" if networked else None) == "ncf":
+        given["learner"] = (NCF.paper if paper else NCF)(device=given.pop("device", "auto"))
+        paper = False
+    if foreign := (given.keys() - known) | ({"preset"} if paper and not hasattr(method, "paper") else set()):
+        raise InputError(f"--{min(foreign).replace('_', '-')} does not apply to this --method. Leave it out.")
     return (method.paper if paper else method)(**given)
 
 
 def fit(
-    campaign: Campaign,
-    method: str | Method = "auto",
-    *,
-    seed: int = 0,
-    within: Collection[str] | None = None,
+    campaign: Campaign, method: str | Method = "auto", *, seed: int = 0, within: Collection[str] | None = None
 ) -> Model:
     """Check a campaign and learn how its people respond.
 
@@ -74,9 +64,7 @@ def fit(
         within: Use only features among these columns, such as an audience's.
     """
     if not isinstance(campaign, Campaign):
-        raise InputError(
-            "Declare the log's roles first: fit(Campaign(log, treatment=..., outcome=...))."
-        )
+        raise InputError("Declare the log's roles first: fit(Campaign(log, treatment=..., outcome=...)).")
     chosen = method_named(method) if isinstance(method, str) else method
     layout = Layout.learn(campaign, seed, within)
     rows = layout.training_rows(campaign)
@@ -92,10 +80,7 @@ def fit(
     orders: list[Any] = [None] * FOLDS
     if rows.revenue is not None:
         orders = cross_fit(
-            lambda own, rng: OrderValues.learn(own, layout, rng),
-            rows,
-            seed,
-            "Learning order values",
+            lambda own, rng: OrderValues.learn(own, layout, rng), rows, seed, "Learning order values"
         )
     folds = list(map(Fold, chosen.learn_folds(rows, layout), orders))
     arm_rows = np.bincount(campaign.cells["arm"], campaign.cells["rows"]).astype(int).tolist()

@@ -42,8 +42,7 @@ class NCF(NetworkSettings):
         binary = targets.dtype == bool
         loss, everyone = losses.binary if binary else losses.squared, [np.arange(len(x))]
         return NetworkFit(
-            self.networks(encoder, x, targets, weight, everyone, [targets.shape[1]], loss, rng)[0],
-            binary,
+            self.networks(encoder, x, targets, weight, everyone, [targets.shape[1]], loss, rng)[0], binary
         )
 
 
@@ -97,9 +96,7 @@ class TreeFit:
 
     def __call__(self, x: Features) -> Array:
         return self.mean + (
-            self.forest(self.scale.extend(x, self.ids(x.ids)).bins)
-            if self.forest
-            else np.zeros(len(x))
+            self.forest(self.scale.extend(x, self.ids(x.ids)).bins) if self.forest else np.zeros(len(x))
         )
 
 
@@ -154,30 +151,18 @@ class EachTarget:
 
 
 def regress(
-    learner: Any,
-    encoder: Encoder,
-    x: Features,
-    targets: Array,
-    weight: Array,
-    rng: np.random.Generator,
+    learner: Any, encoder: Encoder, x: Features, targets: Array, weight: Array, rng: np.random.Generator
 ) -> Fitted:
     """Fit each column of `targets`. With no learner: NCF for user and item ids, else LightGBM."""
     if learner is None and any(column.kind == "id" for column in encoder.columns):
         learner = NCF()
     if isinstance(learner, NCF):
         return learner.regress(encoder, x, targets, weight, rng)
-    return EachTarget(
-        [_regress_one(learner, encoder, x, target, weight, rng) for target in targets.T]
-    )
+    return EachTarget([_regress_one(learner, encoder, x, target, weight, rng) for target in targets.T])
 
 
 def _regress_one(
-    learner: Any,
-    encoder: Encoder,
-    x: Features,
-    target: Array,
-    weight: Array,
-    rng: np.random.Generator,
+    learner: Any, encoder: Encoder, x: Features, target: Array, weight: Array, rng: np.random.Generator
 ) -> Any:
     mean = float(np.average(target, weights=weight))
     ids, id_values = IdMeans.learn(encoder, x.ids, target - mean, rng)
@@ -194,24 +179,18 @@ def _regress_one(
         )
     dense = Dense.of(encoder)
     return LearnerFit(
-        dense,
-        ids,
-        _portable(_fit(learner, np.hstack([dense(x.bins), id_values]), target, weight, rng)),
+        dense, ids, _portable(_fit(learner, np.hstack([dense(x.bins), id_values]), target, weight, rng))
     )
 
 
-def _fit(
-    learner: Any, matrix: Array, target: Array, weight: Array, rng: np.random.Generator
-) -> Any:
+def _fit(learner: Any, matrix: Array, target: Array, weight: Array, rng: np.random.Generator) -> Any:
     """A copy is fitted, never the caller's own learner."""
     from sklearn.base import clone, is_classifier
     from sklearn.utils.validation import has_fit_parameter
 
     own = clone(learner)
     unseeded = [
-        name
-        for name, value in own.get_params().items()
-        if name.endswith("random_state") and value is None
+        name for name, value in own.get_params().items() if name.endswith("random_state") and value is None
     ]
     own.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
     if is_classifier(own) and (target.dtype != bool or not hasattr(own, "predict_proba")):
@@ -224,9 +203,7 @@ def _fit(
         raise InputError(
             f"This log is sampled and weighted, and {type(own).__name__} takes no weights. Choose another."
         )
-    return own.fit(
-        matrix, target.astype(int if is_classifier(own) else float), sample_weight=weight
-    )
+    return own.fit(matrix, target.astype(int if is_classifier(own) else float), sample_weight=weight)
 
 
 def _portable(learned: Any) -> Any:

@@ -44,9 +44,7 @@ class Method(ABC):
 
     def learn_folds(self, rows: Rows, layout: Layout) -> list[Predictor]:
         """For each fold, a fit on the other folds."""
-        return cross_fit(
-            lambda own, rng: self.learn(own, layout, rng), rows, layout.seed, "Fitting"
-        )
+        return cross_fit(lambda own, rng: self.learn(own, layout, rng), rows, layout.seed, "Fitting")
 
     def fit(self, campaign: Campaign, *, seed: int = 0) -> Model:
         """Check the campaign, then fit once for each fold."""
@@ -69,10 +67,10 @@ def _libraries() -> Any:
     return ThreadpoolController()
 
 
-def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
+def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any], threads: int | None = None) -> list[T]:
     """One task to a thread, and one thread to a task, so that the cores change no result."""
     with _libraries().limit(limits=1, user_api="blas"):
-        pool = ThreadPoolExecutor(cores())
+        pool = ThreadPoolExecutor(threads or cores())
         try:
             return list(pool.map(work, tasks))
         finally:
@@ -83,9 +81,7 @@ def seeded(*seeds: int) -> np.random.Generator:
     return np.random.default_rng([seed % 2**64 for seed in seeds])
 
 
-def cross_fit(
-    learn: Callable[[Rows, np.random.Generator], T], rows: Rows, seed: int, label: str
-) -> list[T]:
+def cross_fit(learn: Callable[[Rows, np.random.Generator], T], rows: Rows, seed: int, label: str) -> list[T]:
     """For each fold, what `learn` makes of the other folds."""
     with progress(label, FOLDS) as step:
 
@@ -94,24 +90,25 @@ def cross_fit(
             step(1)
             return learned
 
-        return in_parallel(without, range(FOLDS))
+        # On few rows, threads would only wait for each other's turn at the interpreter.
+        return in_parallel(without, range(FOLDS), threads=cores() if len(rows) > 20_000 else 1)
 
 
-def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 2048) -> Any:
+def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 6144) -> Any:
     """Predictions in pieces that stay in the processor's cache."""
     if len(x) <= size:
         return predict(x)
-    return np.concatenate(
-        in_parallel(lambda at: predict(x[at : at + size]), range(0, len(x), size))
-    )
+    return np.concatenate(in_parallel(lambda at: predict(x[at : at + size]), range(0, len(x), size)))
+
+
+def predict_cells(predictor: Predictor, x: Features) -> Cells:
+    return Cells(in_chunks(lambda part: predictor.predict(part).values, x))
 
 
 def by_fold(predictors: list[Callable[[Features], Any]], rows: Rows) -> Any:
     """Each row's prediction from the fit that did not see its fold."""
     members = [np.flatnonzero(rows.fold == fold) for fold in range(FOLDS)]
-    parts = [
-        in_chunks(predict, rows.x[own]) for predict, own in zip(predictors, members, strict=True)
-    ]
+    parts = [in_chunks(predict, rows.x[own]) for predict, own in zip(predictors, members, strict=True)]
     predictions = np.empty_like(parts[0], shape=(len(rows), *parts[0].shape[1:]))
     predictions[np.concatenate(members)] = np.concatenate(parts)
     return predictions

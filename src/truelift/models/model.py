@@ -56,9 +56,7 @@ class Model(Shown):
 
     def predict(self, x: Features) -> Cells:
         """For new rows: the mean of the folds' predictions."""
-        return _rounded(
-            in_chunks(lambda part: sum(f(part) for f in self.folds) / len(self.folds), x)
-        )
+        return _rounded(in_chunks(lambda part: sum(f(part) for f in self.folds) / len(self.folds), x))
 
     def held_out(self, rows: Rows) -> Cells:
         """For rows of a log: each from the fit that cannot have seen it."""

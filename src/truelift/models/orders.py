@@ -41,10 +41,7 @@ class OrderValues:
         loading = _loadings(offers)[2 * orders.arm + orders.engaged].T
         heads = [Head(rank=0), *[Head(doubted=True)] * (len(loading) - 1)]
         weight = (orders.weight / max(float(relative.var()), 0.01)).astype(np.float32)
-        data, problem = (
-            Training.of(layout.encoder, orders.x),
-            Problem(heads, loading, relative, weight),
-        )
+        data, problem = (Training.of(layout.encoder, orders.x), Problem(heads, loading, relative, weight))
         return cls(mean, fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0], offers)
 
     def __call__(self, x: Features) -> Array:

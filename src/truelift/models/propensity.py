@@ -17,11 +17,9 @@ from truelift.models.engine.problem import Head, Problem, sigmoid
 from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
 from truelift.models.method import by_fold, cross_fit, in_chunks, seeded
 
-SUPPORT = (
-    0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
-)
+SUPPORT = 0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 _DETERMINED = 0.99
-_TRIAL_ROWS = 200_000
+_TRIAL_ROWS = 150_000
 
 
 @dataclass(frozen=True)
@@ -35,14 +33,10 @@ class Propensity:
     stacks: list[Stack]
 
     @classmethod
-    def learn(
-        cls, rows: Rows, encoder: Encoder, shares: Array, rng: np.random.Generator
-    ) -> Propensity:
+    def learn(cls, rows: Rows, encoder: Encoder, shares: Array, rng: np.random.Generator) -> Propensity:
         data, weight = Training.of(encoder, rows.x), rows.weight.astype(np.float32)
         problems = [
-            Problem(
-                [Head(rank=12)], (rows.arm >= arm)[None].astype(np.float32), rows.arm > arm, weight
-            )
+            Problem([Head(rank=12)], (rows.arm >= arm)[None].astype(np.float32), rows.arm > arm, weight)
             for arm in range(len(shares) - 1)
         ]
         return cls(
@@ -84,14 +78,12 @@ class Assignment:
 
     def apply(self, rows: Rows) -> Rows:
         """The rows with their held-out propensities."""
-        return (
-            rows if self.folds is None else replace(rows, propensity=by_fold([*self.folds], rows))
-        )
+        return rows if self.folds is None else replace(rows, propensity=by_fold([*self.folds], rows))
 
 
 def supported(rows: Rows, shares: Array) -> Array:
     """Which rows had a real chance of every arm."""
-    return np.asarray((rows.propensity >= SUPPORT * shares).all(axis=1))
+    return (np.asarray(rows.propensity) / shares).min(axis=1) >= SUPPORT
 
 
 def check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
@@ -106,12 +98,10 @@ def check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
         return trial
     separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)
     # A plan with a little exploration separates the arms well, and can still compare every row.
-    if (separation > _DETERMINED and comparable.mean() < 0.9) or len(
-        np.unique(rows.arm[comparable])
-    ) < len(shares):
-        cause = (
-            quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
-        )
+    if (separation > _DETERMINED and comparable.mean() < 0.9) or len(np.unique(rows.arm[comparable])) < len(
+        shares
+    ):
+        cause = quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
         raise InputError(
             f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "
             f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
@@ -133,12 +123,8 @@ def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]
     trial = Propensity.learn(rows[some & (rows.fold != 0)], layout.encoder, shares, rng)
     held = rows[some & (rows.fold == 0)]
     chances = in_chunks(trial, held.x)
-    gain = held.weight * np.log(
-        chances[np.arange(len(held)), held.arm].clip(min=1e-9) / shares[held.arm]
-    )
-    if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (
-        layout.encoder.indexed and not some.all()
-    ):
+    gain = held.weight * np.log(chances[np.arange(len(held)), held.arm].clip(min=1e-9) / shares[held.arm])
+    if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (layout.encoder.indexed and not some.all()):
         trial = Propensity(shares, [])
         chances = trial(held.x)
     return trial, replace(held, propensity=chances)
@@ -152,17 +138,15 @@ def arm_shares(rows: Rows, layout: Layout) -> Array:
 def auc(scores: Array, positive: Array) -> float:
     """The chance that a positive row outscores a negative one."""
     negatives = np.sort(scores[~positive])
-    below = sum(
-        np.searchsorted(negatives, scores[positive], side).mean() for side in ("left", "right")
-    )  # type: ignore[call-overload]
-    return float(below / 2 / len(negatives))
+    below = negatives.searchsorted(scores[positive]) + negatives.searchsorted(scores[positive], "right")
+    return float(below.mean() / 2 / len(negatives))
 
 
 _known: WeakKeyDictionary[Campaign, tuple[Layout, Assignment]] = WeakKeyDictionary()
 
 
 def assignment_of(campaign: Campaign, layout: Layout, rows: Rows | None = None) -> Assignment:
-    """A log's own assignment, worked out once. Another log may have been assigned in another way."""
+    """A log's own assignment, worked out once. Another log may have been assigned otherwise."""
     if campaign not in _known or _known[campaign][0] is not layout:
         rows = layout.training_rows(campaign) if rows is None else rows
         _known[campaign] = layout, Assignment.of(layout, rows)

@@ -49,8 +49,8 @@ def buying(arm: Array, engaged: Array, k: Array | None, offers: int) -> Array:
 class Response:
     """The fitted functions, as cells.
 
-    `context` describes user-item pairs for the others: whether such a pair is sent an offer, which
-    shows what the sender knew, and whether it buys when it has no offer to use.
+    `context` describes user-item pairs for the others: whether they buy when they ignore the offer,
+    whether they buy unsent, and how much of their buying the offer accounts for.
     """
 
     context: list[Stack]
@@ -59,10 +59,19 @@ class Response:
     offers: int
 
     @classmethod
-    def learn(cls, rows: Rows, encoder: Encoder, offers: int, engagement: bool, effort: Effort, rng: np.random.Generator) -> Response:
-        data, weight, sent = Training.of(encoder, rows.x), rows.weight.astype(np.float32), rows.arm > 0
+    def learn(
+        cls,
+        rows: Rows,
+        encoder: Encoder,
+        offers: int,
+        engagement: bool,
+        effort: Effort,
+        rng: np.random.Generator,
+    ) -> Response:
+        data, weight, sent = (Training.of(encoder, rows.x), rows.weight.astype(np.float32), rows.arm > 0)
         context, take, k = [], None, None
-        questions = (sent | ~sent, sent), (sent & ~rows.engaged, rows.bought), (~sent, rows.bought)
+        ignored = sent & ~rows.engaged
+        questions = (ignored, rows.bought), (~sent, rows.bought), (rows.bought & ~ignored, sent)
         for among, answer in questions if data.paired else ():
             if among.any():
                 problem = Problem([MAIN], among[None].astype(np.float32), answer, weight)
@@ -73,7 +82,13 @@ class Response:
             problem = Problem([MAIN, *[Head()] * each], taking(rows.arm, offers), rows.engaged, weight)
             take, data, f = fit_stack(data, problem, effort, rng)
             k = sigmoid((f.T * problem.loading).sum(axis=0))
-        heads = [MAIN, MAIN, *[DOUBTED] * engagement, *[Head()] * each, *[*[DOUBTED] * each, Head()] * engagement]
+        heads = [
+            MAIN,
+            MAIN,
+            *[DOUBTED] * engagement,
+            *[Head()] * each,
+            *[*[DOUBTED] * each, Head()] * engagement,
+        ]
         problem = Problem(heads, buying(rows.arm, rows.engaged, k, offers), rows.bought, weight)
         return cls(context, take, fit_stack(data, problem, effort, rng, last=True)[0], offers)
 
@@ -81,7 +96,11 @@ class Response:
     def _loadings(self) -> tuple[Array, Array, Array]:
         """For each offer: of taking it, of buying without using it (less `selection`), and with."""
         arm, k = np.arange(1, self.offers + 1), np.zeros(self.offers) if self.take else None
-        return taking(arm, self.offers), buying(arm, arm < 0, k, self.offers), buying(arm, arm > 0, k, self.offers)
+        return (
+            taking(arm, self.offers),
+            buying(arm, arm < 0, k, self.offers),
+            buying(arm, arm > 0, k, self.offers),
+        )
 
     def predict(self, x: Features) -> Cells:
         takes, ignores, engages = self._loadings

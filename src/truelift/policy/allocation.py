@@ -96,11 +96,7 @@ class Candidates:
         sent = np.flatnonzero(offer)
         at = offer[sent] - 1, sent
         return np.array(
-            [
-                len(sent),
-                self.spend[at].sum(),
-                0 if self.variance is None else self.variance[at].sum(),
-            ]
+            [len(sent), self.spend[at].sum(), 0 if self.variance is None else self.variance[at].sum()]
         )
 
 
@@ -150,9 +146,7 @@ def solve(shards: Shards, limits: Limits, used: Array | None = None) -> Cutoff:
         search = search.between(low, high)
         if search.rows <= 1 or high.price - low.price <= 4e-16 * high.price:
             break
-        middle = search.cutoff(
-            (low.price + high.price) / 2 if low.price else high.price / 4, high.bar
-        )
+        middle = search.cutoff((low.price + high.price) / 2 if low.price else high.price / 4, high.bar)
         low, high = (low, middle) if search.affordable(middle) else (middle, high)
     return high
 
@@ -168,16 +162,12 @@ class _Search:
 
     def cutoff(self, price: float, least: float = 0.0) -> Cutoff:
         per_user, room = self.limits.per_user, self.limits.sends - self.used[0]
-        worth = self.shards.map(
-            lambda f: pl.DataFrame({"worth": Candidates.of(f).best(price, per_user)[1]})
-        )
+        worth = self.shards.map(lambda f: pl.DataFrame({"worth": Candidates.of(f).best(price, per_user)[1]}))
         return Cutoff(price, least if room == math.inf else _bar(worth, int(room), least))
 
     def usage(self, cutoff: Cutoff) -> Array:
         per_user = self.limits.per_user
-        return self.used + self.shards.total(
-            lambda f: Candidates.of(f).usage(cutoff.decide(f, per_user))
-        )
+        return self.used + self.shards.total(lambda f: Candidates.of(f).usage(cutoff.decide(f, per_user)))
 
     def affordable(self, cutoff: Cutoff) -> bool:
         _, spend, variance = self.usage(cutoff)
@@ -225,7 +215,7 @@ class _Search:
         if rows > 0.7 * self.rows:
             return self
         left = self.shards.map(lambda frame: frame.filter(split(frame)[0]))
-        left = LocalShards(lambda one=left.collect(): [one]) if rows <= _FEW else left.keep()  # type: ignore[misc]
+        left = LocalShards.of(left.collect()) if rows <= _FEW else left.keep()
         return _Search(left, self.limits, self.used + settled, rows)
 
 
@@ -238,9 +228,7 @@ def _bar(worths: Shards, room: int, least: float) -> float:
     while True:
         shift = max(0, (high - low).bit_length() - 16)
 
-        def survey(
-            frame: pl.DataFrame, low: int = low, high: int = high, shift: int = shift
-        ) -> _Tally:
+        def survey(frame: pl.DataFrame, low: int = low, high: int = high, shift: int = shift) -> _Tally:
             bits = unpack(frame, "worth").view(np.int64)
             return _Tally(bits[(bits >= low) & (bits <= high)] - low, shift)
 
@@ -271,11 +259,7 @@ class _Tally:
             self.counts, self.bits = self.histogram(), None
 
     def histogram(self) -> Array:
-        return (
-            self.counts
-            if self.bits is None
-            else np.bincount(self.bits >> self.shift, minlength=_BUCKETS)
-        )
+        return self.counts if self.bits is None else np.bincount(self.bits >> self.shift, minlength=_BUCKETS)
 
     def __add__(self, other: _Tally) -> _Tally:
         if self.bits is not None and other.bits is not None:
@@ -284,9 +268,7 @@ class _Tally:
         return self
 
 
-def allocate(
-    profit: Any, budget: Budget, *, spend: Any = None, user: Any = None, seed: int = 0
-) -> Array:
+def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None, seed: int = 0) -> Array:
     """The most profitable sends within a budget, from anyone's scores.
 
     Args:

@@ -25,12 +25,8 @@ from truelift.models.model import Model
 CELLS, _UNFAMILIAR = "__cells__", "__unfamiliar__"
 
 
-def open_audience(
-    model: Model, audience: Source, columns: Sequence[str], reading: Reading | None
-) -> Table:
-    table = open_table(
-        audience, [*model.features, *model.layout.roles.identifiers, *columns], reading
-    )
+def open_audience(model: Model, audience: Source, columns: Sequence[str], reading: Reading | None) -> Table:
+    table = open_table(audience, [*model.features, *model.layout.roles.identifiers, *columns], reading)
     table.find(model.features, ", which the model needs")
     table.find(columns, " to read an amount from")
     return table
@@ -59,7 +55,12 @@ def tie_keys(frame: pl.DataFrame, ids: list[str], x: Features) -> Array:
     return np.where(named == 0, mix(unpack(frame, ROW)), mix(content_hash(x), named))
 
 
-def predicted(model: Model, table: Table, carry: Sequence[str] = (), shortlist: Callable[[pl.DataFrame], Array] | None = None) -> Shards:
+def predicted(
+    model: Model,
+    table: Table,
+    carry: Sequence[str] = (),
+    shortlist: Callable[[pl.DataFrame], Array] | None = None,
+) -> Shards:
     """`ROW`, the ids, the columns `carry`, `KEY`, `CLUSTER` and `CELLS`, computed once.
 
     `shortlist` marks the rows that are worth keeping.
@@ -79,15 +80,17 @@ def predicted(model: Model, table: Table, carry: Sequence[str] = (), shortlist: 
             *pack(**{KEY: key, CLUSTER: np.where(user == 0, key, user)}),
             counts.extend_constant(None, max(len(frame) - 1, 0)).head(len(frame)),
         )
-        return frame.filter(pl.Series(shortlist(frame)) | frame[_UNFAMILIAR].is_not_null()) if shortlist else frame
+        return (
+            frame.filter(pl.Series(shortlist(frame)) | frame[_UNFAMILIAR].is_not_null())
+            if shortlist
+            else frame
+        )
 
     shards = table.read([*encoder.names, *ids, *carry]).map(predict).keep("Scoring")
     none = np.zeros(len(encoder.names), int)
     counts = shards.total(lambda f: sum(map(np.array, f[_UNFAMILIAR].drop_nulls().to_list()), none))
     if odd := [
-        f"{name!r} ({counted(n)})"
-        for name, n in sorted(zip(encoder.names, counts, strict=True))
-        if n
+        f"{name!r} ({counted(n)})" for name, n in sorted(zip(encoder.names, counts, strict=True)) if n
     ]:
         notice(
             f"New values, or blanks where the log had none, in {', '.join(odd[:8])}"

@@ -34,9 +34,7 @@ class Experiment:
 
     def __post_init__(self) -> None:
         if not (self.holdout >= 0 and self.explore >= 0 and self.holdout + self.explore <= 1):
-            raise InputError(
-                "--holdout and --explore are shares, such as 5%, of at most 100% together."
-            )
+            raise InputError("--holdout and --explore are shares, such as 5%, of at most 100% together.")
 
     def __bool__(self) -> bool:
         return bool(self.holdout or self.explore)

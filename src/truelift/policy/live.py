@@ -65,13 +65,9 @@ class Policy(Shown):
         label = self.model.offers[offer[0] - 1] if offer[0] else None
         return Decision(label is not None, label, float(profit[0]), float(spend[0]))
 
-    def apply(
-        self, audience: Source, *, out: PathLike | None = None, reading: Reading | None = None
-    ) -> Any:
+    def apply(self, audience: Source, *, out: PathLike | None = None, reading: Reading | None = None) -> Any:
         """The decision for each row of a table. With `out`, they stream to that file instead."""
-        table = scored.open_audience(
-            self.model, audience, self.valuation.incentive.columns, reading
-        )
+        table = scored.open_audience(self.model, audience, self.valuation.incentive.columns, reading)
         return scored.hand_over(self._decisions(table), table, out)
 
     def save(self, path: PathLike) -> None:
@@ -92,9 +88,7 @@ class Policy(Shown):
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
             x = self.model.layout.encoder.encode(frame, reading)
             amounts = scored.amounts(frame, incentive, reading)
-            offer, profit, spend = self._choose(
-                self.model.predict(x), amounts, x, lambda: frame, ids
-            )
+            offer, profit, spend = self._choose(self.model.predict(x), amounts, x, lambda: frame, ids)
             labels = pl.Series([None, *self.model.offers]).gather(offer)
             return scored.output(
                 frame, ids, {"profit": profit, "spend": spend, "send": offer > 0, "offer": labels}

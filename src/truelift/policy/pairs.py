@@ -25,7 +25,14 @@ MAX_ITEMS = 1_000_000
 
 
 def plan_pairs(
-    model: Model, users: Source, items: Source, incentive: Incentive, budget: Budget | None = None, *, seed: int = 0, reading: Reading | None = None
+    model: Model,
+    users: Source,
+    items: Source,
+    incentive: Incentive,
+    budget: Budget | None = None,
+    *,
+    seed: int = 0,
+    reading: Reading | None = None,
 ) -> Plan:
     """`plan` over all pairs of a table of users and a table of items, which are never joined in memory.
 
@@ -47,8 +54,13 @@ def plan_pairs(
 
     def promising(frame: pl.DataFrame) -> Array:
         """Without a price on money, no pair past a user's cap can be chosen."""
-        cells, amounts = scored.unpack_cells(frame, len(model.offers)), scored.amounts(frame, incentive, table.given)
-        sends = valuation.candidates(cells, amounts, model.ranking, unpack(frame, KEY), unpack(frame, CLUSTER))
+        cells, amounts = (
+            scored.unpack_cells(frame, len(model.offers)),
+            scored.amounts(frame, incentive, table.given),
+        )
+        sends = valuation.candidates(
+            cells, amounts, model.ranking, unpack(frame, KEY), unpack(frame, CLUSTER)
+        )
         return sends.best(0.0, limits.per_user if limits.spend is None else None)[1] > 0
 
     shortlist = scored.predicted(model, table, incentive.columns, promising)
@@ -58,14 +70,18 @@ def plan_pairs(
 
 def _typed(model: Model, side: Table, needs: list[str], incentive: Incentive) -> Shards:
     """Numbers and dates are read once for each user and item, and not once for each pair."""
-    kinds = dict.fromkeys(incentive.columns, "number") | {c.name: c.kind for c in model.layout.encoder.columns}
+    kinds = dict.fromkeys(incentive.columns, "number") | {
+        c.name: c.kind for c in model.layout.encoder.columns
+    }
     parsers, reading = {"number": values.numbers, "date": dates.moments}, side.reading
     names = [name for name in needs if side.has(name)]
     typed = [(name, parsers[kinds[name]]) for name in names if kinds.get(name) in parsers]
-    return side.read(names).map(lambda f: f.with_columns(parse(f[n], reading).alias(n) for n, parse in typed))  # type: ignore[operator]
+    return side.read(names).map(lambda f: f.with_columns(parse(f[n], reading).alias(n) for n, parse in typed))
 
 
-def _crossed(model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive) -> tuple[Table, int]:
+def _crossed(
+    model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive
+) -> tuple[Table, int]:
     people, goods = (_typed(model, side, needs, incentive) for side in (users, items))
     if not isinstance(people, LocalShards):
         raise InputError("On Spark, plan on users.crossJoin(items), which streams by itself.")
@@ -73,15 +89,27 @@ def _crossed(model: Model, users: Table, items: Table, needs: list[str], incenti
         raise InputError(f"There are over {MAX_ITEMS:,} items, which is the limit. Shortlist them first.")
     catalogue, block = goods.collect().drop(ROW), max(1, batch_rows(len(needs)) // max(size, 1))
     if (ids := values.text(catalogue[str(model.layout.roles.item)])).is_duplicated().any():
-        raise InputError(f"{items.name} lists {quoted(ids.filter(ids.is_duplicated()).unique().sort())} twice. Keep one row for each.")
+        raise InputError(
+            f"{items.name} lists {quoted(ids.filter(ids.is_duplicated()).unique().sort())} twice. Keep one row for each."
+        )
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
         for frame in people:
             for start in range(0, max(len(frame), 1), block):
                 pairs = frame.slice(start, block).join(catalogue, how="cross", maintain_order="left_right")
-                yield pairs.select((pl.col(ROW) - 1) * size + pl.int_range(pl.len()) % max(size, 1) + 1, *pairs[wanted])
+                yield pairs.select(
+                    (pl.col(ROW) - 1) * size + pl.int_range(pl.len()) % max(size, 1) + 1, *pairs[wanted]
+                )
 
     columns = [name for name in needs if users.has(name) or items.has(name)]
     paths = [*users.paths, *items.paths]
-    table = Table(f"{users.name} with {items.name}", columns, lambda w: LocalShards(lambda: frames(w)), pl.DataFrame, Reading(decimal="."), paths, lambda frame: users.kind(frame, False))
+    table = Table(
+        f"{users.name} with {items.name}",
+        columns,
+        lambda w: LocalShards(lambda: frames(w)),
+        pl.DataFrame,
+        Reading(decimal="."),
+        paths,
+        lambda frame: users.kind(frame, False),
+    )
     return table, people.total(len) * size

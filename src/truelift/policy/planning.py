@@ -71,11 +71,7 @@ class Plan(Shown):
 
     def save(self, path: PathLike, *, sent_only: bool = False) -> None:
         """Stream the table, or the send list, to a file in the format of its extension."""
-        scored.save(
-            self.decisions.filter(pl.col("send")) if sent_only else self.decisions,
-            path,
-            self.source,
-        )
+        scored.save(self.decisions.filter(pl.col("send")) if sent_only else self.decisions, path, self.source)
 
     def freeze(self) -> Policy:
         """The cut-offs and economics, to decide on rows one at a time as they arrive."""
@@ -127,9 +123,7 @@ def plan(
     valuation = Valuation.of(model, incentive, budget, seed)
     table = scored.open_audience(model, audience, incentive.columns, reading)
     experiment = experiment_for(model, table, valuation, holdout, explore)
-    return decide(
-        model, table, scored.predicted(model, table, incentive.columns), valuation, experiment
-    )
+    return decide(model, table, scored.predicted(model, table, incentive.columns), valuation, experiment)
 
 
 def experiment_for(
@@ -138,14 +132,10 @@ def experiment_for(
     """The lots to draw. It also checks that the table can be capped by user."""
     roles, per_user = model.layout.roles, valuation.budget.per_user
     if per_user and not (roles.person and table.has(roles.person)):
-        raise InputError(
-            "--per-user needs to know the users. Fit with --user or --id, and keep that column."
-        )
+        raise InputError("--per-user needs to know the users. Fit with --user or --id, and keep that column.")
     # A refitted model draws new lots, so that the same people are not held out for ever.
     seed = hash((valuation.seed, *model.arm_rows))
-    return Experiment(
-        holdout, explore, len(model.offers), per_user, bool(per_user or not roles.user), seed
-    )
+    return Experiment(holdout, explore, len(model.offers), per_user, bool(per_user or not roles.user), seed)
 
 
 def decide(
@@ -160,9 +150,7 @@ def decide(
     if not (rows := rows or predicted.total(len)):
         raise InputError(f"{table.name} has a header but no rows. Check the export.")
     limits, offers = valuation.budget.limits(rows), model.offers
-    step = _Step(
-        valuation, experiment, model.ranking, scored.identifiers(model, table), table.reading, rows
-    )
+    step = _Step(valuation, experiment, model.ranking, scored.identifiers(model, table), table.reading, rows)
     if limits.per_user:
         predicted = predicted.regroup(CLUSTER)
     contest = predicted.map(step.contest).keep()
@@ -248,16 +236,10 @@ class _Step:
         if self.experiment:
             lots = self._lots(frame)
             offer = np.where(lots.follows, planned, lots.forced)
-            names = (
-                [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
-            )
-            chances = dict(
-                sorted(zip(names, self.experiment.propensities(lots, planned).T, strict=True))
-            )
+            names = [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
+            chances = dict(sorted(zip(names, self.experiment.propensities(lots, planned).T, strict=True)))
         cells = scored.unpack_cells(frame, len(offers))
-        money = self.valuation.money(
-            cells, scored.amounts(frame, self.valuation.incentive, self.reading)
-        )
+        money = self.valuation.money(cells, scored.amounts(frame, self.valuation.incentive, self.reading))
         figures = {
             **identify(cells),
             "uplift": cells.uplift,
@@ -265,8 +247,6 @@ class _Step:
             "spend": money.spend,
         }
         shown = np.where(offer > 0, offer, money.profit.argmax(axis=1) + 1)
-        columns: dict[str, Any] = {
-            name: scored.of_offer(matrix, shown) for name, matrix in figures.items()
-        }
+        columns: dict[str, Any] = {name: scored.of_offer(matrix, shown) for name, matrix in figures.items()}
         columns |= {"send": offer > 0, "offer": pl.Series([None, *offers]).gather(offer), **chances}
         return scored.output(frame, self.ids, columns).with_columns(frame[ROW])

@@ -36,16 +36,12 @@ def rank_ads(
     terms, person = Coupon(margin=bid), model.layout.roles.person
     table = scored.open_audience(model, candidates, terms.columns, reading)
     if len(model.offers) > 1 or not (person and table.has(person)):
-        raise InputError(
-            "Ranking needs a model with one offer, fitted with --user or --id, and that column."
-        )
+        raise InputError("Ranking needs a model with one offer, fitted with --user or --id, and that column.")
     ids, spelling = scored.identifiers(model, table), table.reading
 
     def rank(frame: pl.DataFrame) -> pl.DataFrame:
         tcvr = identify(scored.unpack_cells(frame, 1))["coupon_buyer"]
-        value = tcvr * np.reshape(
-            scored.amounts(frame, terms, spelling).get(str(bid), bid), (-1, 1)
-        )
+        value = tcvr * np.reshape(scored.amounts(frame, terms, spelling).get(str(bid), bid), (-1, 1))
         place = place_within(unpack(frame, CLUSTER), untied(value, unpack(frame, KEY), seed)[:, 0])
         return scored.output(
             frame, ids, {"tcvr": tcvr[:, 0], "value": value[:, 0], "rank": place + 1}

@@ -79,10 +79,7 @@ class Condition:
             return f"{key} {'NOT ' * negated}IN ({', '.join(literal(word, dialect) for word in words)})"
 
         if self.column.kind == "label":
-            known, test = (
-                among(BLANK, True),
-                among(self.labels, self.negated) if self.labels else "",
-            )
+            known, test = (among(BLANK, True), among(self.labels, self.negated) if self.labels else "")
         elif self.column.kind == "date":
             known, test = (
                 f"{name} IS NOT NULL",
@@ -115,11 +112,7 @@ def identifier(name: str, dialect: str) -> str:
 
 def literal(text: str, dialect: str) -> str:
     if dialect in ("standard", "mysql"):
-        return (
-            "'"
-            + text.replace("\\", "\\" if dialect == "standard" else "\\\\").replace("'", "''")
-            + "'"
-        )
+        return "'" + text.replace("\\", "\\" if dialect == "standard" else "\\\\").replace("'", "''") + "'"
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
@@ -144,9 +137,7 @@ class Segment:
 
         return replace(
             self,
-            conditions=tuple(
-                c for i, c in enumerate(own) if not any(implied(c, d) for d in own[i + 1 :])
-            ),
+            conditions=tuple(c for i, c in enumerate(own) if not any(implied(c, d) for d in own[i + 1 :])),
         )
 
     def among(self, columns: Sequence[Column], bins: Array) -> Array:
@@ -205,9 +196,7 @@ def grow(columns: Sequence[Column], bins: Array, worth: Array, depth: int) -> li
     return list(leaves(np.arange(len(bins)), ()))
 
 
-def _splits(
-    column: Column, bins: Array, centred: Array, least: float
-) -> Iterator[tuple[float, Condition]]:
+def _splits(column: Column, bins: Array, centred: Array, least: float) -> Iterator[tuple[float, Condition]]:
     """The best splits of a column, with blanks on either side."""
     counts = np.bincount(bins, minlength=column.size)
     sums = np.array([np.bincount(bins, offer, column.size) for offer in centred.T]).T
@@ -222,10 +211,7 @@ def _splits(
 
     if column.edges is not None:
         for gain, taken, blank in best(np.arange(1, column.size - 1)):
-            yield (
-                gain,
-                Condition(column, _readable(column, taken - 1) if taken else None, blank=blank),
-            )
+            yield (gain, Condition(column, _readable(column, taken - 1) if taken else None, blank=blank))
         return
     seen = np.flatnonzero(counts[OTHER + 1 :]) + OTHER + 1
     order = seen[(sums[seen].sum(axis=1) / counts[seen]).argsort()]

@@ -29,9 +29,7 @@ class Valuation:
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
         incentive.check(model.offers, revenue=bool(model.layout.roles.revenue))
-        return cls(
-            model.offers, model.arm_rows, model.order_spread, incentive, budget or Budget(), seed
-        )
+        return cls(model.offers, model.arm_rows, model.order_spread, incentive, budget or Budget(), seed)
 
     def money(self, cells: Cells, amounts: Mapping[str, Array]) -> Money:
         return self.incentive.money(cells, self.offers, amounts)

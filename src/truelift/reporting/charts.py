@@ -71,9 +71,7 @@ def whiskers(estimates: Sequence[Estimate]) -> Any:
 
 
 def legend(ax: Axes) -> None:
-    ax.legend(
-        frameon=False, loc="lower center", bbox_to_anchor=(0.42, 1), ncols=2, fontsize="small"
-    )
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.42, 1), ncols=2, fontsize="small")
 
 
 def strata(result: Strata | OfferStrata, ax: Axes | None = None) -> Axes:
@@ -92,11 +90,7 @@ def strata(result: Strata | OfferStrata, ax: Axes | None = None) -> Axes:
     )
     for place, share in enumerate(values):
         ax.annotate(
-            percent(share.estimate),
-            (share.high, place),
-            (5, 0),
-            textcoords="offset points",
-            va="center",
+            percent(share.estimate), (share.high, place), (5, 0), textcoords="offset points", va="center"
         )
     name_rows(ax, [NAMES[name] for name in shares])
     ax.set(xlim=(0, 1.2 * max(v.high for v in values)), xticks=[], xlabel="Share of people")
@@ -109,23 +103,9 @@ def waste(plans: Mapping[str, Outcome], ax: Axes | None = None, *, scale: float 
     spend = np.array([own.spend.estimate for own in plans.values()]) * scale
     wasted = (np.array([own.waste.estimate for own in plans.values()]) * scale).clip(0, spend)
     ax.barh(
-        range(len(spend)),
-        wasted,
-        0.6,
-        color=VERMILION,
-        hatch="//",
-        edgecolor="white",
-        label="To free riders",
+        range(len(spend)), wasted, 0.6, color=VERMILION, hatch="//", edgecolor="white", label="To free riders"
     )
-    ax.barh(
-        range(len(spend)),
-        spend - wasted,
-        0.6,
-        wasted,
-        color=BLUE,
-        edgecolor="white",
-        label="The rest",
-    )
+    ax.barh(range(len(spend)), spend - wasted, 0.6, wasted, color=BLUE, edgecolor="white", label="The rest")
     name_rows(ax, list(plans))
     show_amounts(ax.xaxis)
     ax.xaxis.set_major_locator(MaxNLocator(4))
@@ -135,9 +115,7 @@ def waste(plans: Mapping[str, Outcome], ax: Axes | None = None, *, scale: float 
 
 
 def _band(ax: Axes, x: Any, estimates: Sequence[Estimate], scale: float, name: str) -> None:
-    middle, low, high = (
-        np.array([(0, 0, 0), *((e.estimate, e.low, e.high) for e in estimates)]).T * scale
-    )
+    middle, low, high = np.array([(0, 0, 0), *((e.estimate, e.low, e.high) for e in estimates)]).T * scale
     ax.fill_between(x, low, high, color=BLUE, alpha=0.16, linewidth=0)
     ax.plot(x, middle, color=BLUE, linewidth=2.2, label=name, zorder=3)
     ax.axhline(0, color=GREY, linewidth=0.8)
@@ -145,11 +123,7 @@ def _band(ax: Axes, x: Any, estimates: Sequence[Estimate], scale: float, name: s
 
 
 def profit_curve(
-    evaluation: Evaluation,
-    ax: Axes | None = None,
-    *,
-    scale: float | None = None,
-    by_spend: bool = False,
+    evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None = None, by_spend: bool = False
 ) -> Axes:
     """Held-out profit at every budget with its 95% band, the baselines, and the chosen plan."""
     ax, factor = canvas(ax), scale or evaluation.rows
@@ -167,13 +141,7 @@ def profit_curve(
         )
 
     curves = evaluation.curves
-    _band(
-        ax,
-        across(curves["plan"]),
-        [p.profit for p in curves["plan"]],
-        factor,
-        "By profit (95% band)",
-    )
+    _band(ax, across(curves["plan"]), [p.profit for p in curves["plan"]], factor, "By profit (95% band)")
     line(curves["uplift"], "By uplift alone", color=INK, linestyle=(0, (5, 2)))
     line(curves["purchase_probability"], "Likeliest buyers", color=VERMILION, linestyle="-.")
     line(
@@ -238,9 +206,7 @@ def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
         color=BLUE,
         label="Held out (95%)",
     )
-    ax.axline(
-        (predicted[0], predicted[0]), slope=1, color=GREY, linestyle=":", label="As predicted"
-    )
+    ax.axline((predicted[0], predicted[0]), slope=1, color=GREY, linestyle=":", label="As predicted")
     show_shares(ax.xaxis)
     show_shares(ax.yaxis)
     ax.set(xlabel="Predicted uplift", ylabel="Held-out uplift")
@@ -268,21 +234,9 @@ def balance(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
         sorted(diagnostics.balance, key=lambda own: -max(own.raw, own.weighted))[:8],
     )
     ax.plot(
-        [b.raw for b in worst],
-        range(len(worst)),
-        "s",
-        color=VERMILION,
-        fillstyle="none",
-        label="As logged",
+        [b.raw for b in worst], range(len(worst)), "s", color=VERMILION, fillstyle="none", label="As logged"
     )
-    ax.plot(
-        [b.weighted for b in worst],
-        range(len(worst)),
-        "o",
-        color=BLUE,
-        label="Weighted",
-        clip_on=False,
-    )
+    ax.plot([b.weighted for b in worst], range(len(worst)), "o", color=BLUE, label="Weighted", clip_on=False)
     ax.axvline(0.1, color=GREY, linestyle=":")
     name_rows(ax, [b.feature for b in worst])
     ax.set(xlabel="Gap, in standard deviations", xlim=(0, None))
@@ -310,11 +264,7 @@ def free_riders(prices: Prices, ax: Axes | None = None) -> Axes:
         )
     for name, volume, share in sorted(ads, key=lambda ad: -ad[1])[:10]:
         ax.annotate(
-            label(name, 16),
-            (volume, share.estimate),
-            (6, 3),
-            textcoords="offset points",
-            fontsize="small",
+            label(name, 16), (volume, share.estimate), (6, 3), textcoords="offset points", fontsize="small"
         )
     show_amounts(ax.xaxis)
     show_shares(ax.yaxis)

@@ -12,11 +12,11 @@ from typing import Any
 from truelift.data.campaign import Campaign
 from truelift.data.tables import Source
 from truelift.data.values import Reading
+from truelift.data.writing import write_table
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.heldout import HeldOut
 from truelift.evaluation.policies import Judge
-from truelift.data.writing import write_table
 from truelift.evaluation.pricing import Prices
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
@@ -53,9 +53,7 @@ class Report(Shown):
 
     def blocks(self) -> list[Block]:
         summary = self.summary
-        flagged = [
-            f"{name}: {text}" for passed, name, text in summary.diagnostics.findings() if not passed
-        ]
+        flagged = [f"{name}: {text}" for passed, name, text in summary.diagnostics.findings() if not passed]
         return [
             Block(summary.headline, notes=[summary.targeting]),
             *([summary.totals(), summary.gains()] if summary.sent else []),
@@ -70,7 +68,9 @@ class Report(Shown):
         ]
 
     def _repr_html_(self) -> str:
-        return f'<iframe srcdoc="{html.escape(self.html())}" style="width:100%;height:820px;border:0"></iframe>'
+        return (
+            f'<iframe srcdoc="{html.escape(self.html())}" style="width:100%;height:820px;border:0"></iframe>'
+        )
 
 
 def report(
@@ -86,9 +86,7 @@ def report(
     with listening() as notices:
         valuation = Valuation.of(model, incentive, budget, seed)
         held = HeldOut.of(model, campaign, incentive.columns, reading)
-        return Report(
-            Summary.of(held, Judge(valuation, held.reading), notices), held.campaign.table.paths
-        )
+        return Report(Summary.of(held, Judge(valuation, held.reading), notices), held.campaign.table.paths)
 
 
 def render(template: str, **context: Any) -> str:
@@ -113,22 +111,12 @@ def _svg(chart: Callable[..., Any], *data: Any, height: float | None = None, **o
 
     from truelift.reporting.charts import SIZE
 
-    style: Any = {
-        "svg.fonttype": "none",
-        "svg.hashsalt": "truelift",
-        "font.size": 11,
-        "text.usetex": False,
-    }
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "truelift", "font.size": 11, "text.usetex": False}
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        picture, text = (
-            Figure(figsize=(SIZE[0], height or SIZE[1]), layout="constrained"),
-            io.StringIO(),
-        )
+        picture, text = (Figure(figsize=(SIZE[0], height or SIZE[1]), layout="constrained"), io.StringIO())
         chart(*data, picture.subplots(), **options)
-        picture.savefig(
-            text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        )
+        picture.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
@@ -137,18 +125,12 @@ def _stops(summary: Summary) -> list[dict[str, Any]]:
     evaluation, stops = summary.evaluation, []
     points: list[Any] = [
         evaluation.plan,
-        *(
-            p
-            for p in evaluation.curves["plan"]
-            if abs(p.share_sent - evaluation.share_sent) > 0.005
-        ),
+        *(p for p in evaluation.curves["plan"] if abs(p.share_sent - evaluation.share_sent) > 0.005),
     ]
     for point in sorted(points, key=lambda own: own.share_sent):
         chosen = point is evaluation.plan
         sent = summary.sent if chosen else round(point.share_sent * summary.scale)
-        figures = {
-            "sent": [f"{sent:,}", "the recommended plan" if chosen else "not the recommended plan"]
-        }
+        figures = {"sent": [f"{sent:,}", "the recommended plan" if chosen else "not the recommended plan"]}
         for metric in ("profit", "spend", "conversions"):
             figures[metric] = (
                 summary.total(metric) if chosen else getattr(point, metric) * summary.scale
@@ -177,10 +159,7 @@ def _terms(summary: Summary) -> list[tuple[str, str]]:
         ("Margin of a sale", said(incentive.margin)),
         ("Cost of the offer", f"{said(incentive.cost)}, paid {paid}"),
         ("Cost of a send", said(incentive.send_cost)),
-        (
-            "Budget",
-            "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none",
-        ),
+        ("Budget", "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none"),
         ("Method", summary.model.method),
         ("Features used", ", ".join(summary.model.features) or "none"),
     ]

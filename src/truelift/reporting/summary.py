@@ -48,14 +48,7 @@ class Summary:
         readable = held.model.layout.encoder.binned and not valuation.budget.per_user
         rules = rules_held_out(held, judge, limits=limits) if readable else None
         return cls(
-            held.model,
-            valuation.incentive,
-            valuation.budget,
-            evaluation,
-            diagnostics,
-            rules,
-            plan,
-            notices,
+            held.model, valuation.incentive, valuation.budget, evaluation, diagnostics, rules, plan, notices
         )
 
     @property
@@ -79,9 +72,7 @@ class Summary:
     def scale(self) -> float:
         """Each send to the audience is valued as a send under the same cut-off in the log."""
         return (
-            self.sent / self.evaluation.share_sent
-            if self.sent and self.evaluation.share_sent
-            else self.rows
+            self.sent / self.evaluation.share_sent if self.sent and self.evaluation.share_sent else self.rows
         )
 
     def total(self, metric: str) -> Estimate:
@@ -90,9 +81,7 @@ class Summary:
     @property
     def tone(self) -> Tone:
         profit = self.total("profit")
-        return (
-            "good" if profit.low > 0 else "stop" if profit.high < 0 or not self.sent else "unclear"
-        )
+        return "good" if profit.low > 0 else "stop" if profit.high < 0 or not self.sent else "unclear"
 
     @property
     def headline(self) -> str:
@@ -114,9 +103,7 @@ class Summary:
             return f"Sending to everyone would earn {(baselines['everyone'] * -self.scale).text()}."
         gain = baselines["random"] * self.scale
         if gain.low > 0:
-            return (
-                f"Targeting pays: it earns {gain.text()} more than using the same budget at random."
-            )
+            return f"Targeting pays: it earns {gain.text()} more than using the same budget at random."
         if self.evaluation.share_sent > 0.995:
             return "The data cannot show that targeting pays: nearly everyone is worth sending to."
         return f"The data cannot show that targeting pays: its gain over choosing at random is {gain.text()}."
@@ -161,22 +148,17 @@ class Summary:
     def totals(self) -> Block:
         names = {"profit": "Extra profit", "spend": "Spend", "conversions": "Extra conversions"}
         rows = [(label, *self.total(metric).cells()) for metric, label in names.items()]
-        return Block(
-            "What the plan earns, proven on held-out rows", ("", "total", "95% interval"), rows
-        )
+        return Block("What the plan earns, proven on held-out rows", ("", "total", "95% interval"), rows)
 
     def gains(self) -> Block:
         own = self.evaluation
         rows = [
-            (own.baseline_name(name), *(gain * self.scale).cells())
-            for name, gain in own.baselines.items()
+            (own.baseline_name(name), *(gain * self.scale).cells()) for name, gain in own.baselines.items()
         ]
         return Block("Extra profit of this plan over", ("", "total", "95% interval"), rows)
 
     def to_dict(self) -> dict[str, Any]:
-        totals = {
-            metric: plain(self.total(metric)) for metric in ("profit", "spend", "conversions")
-        }
+        totals = {metric: plain(self.total(metric)) for metric in ("profit", "spend", "conversions")}
         return {
             "recommendation": f"{self.headline} {self.targeting}",
             "method": self.model.method,

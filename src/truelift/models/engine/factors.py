@@ -40,7 +40,9 @@ def _products(users: Array, items: Array, ids: Array) -> Array:
     products = np.zeros(len(ids), np.float32)
     for start in range(0, len(ids) if users.size else 0, _CHUNK):
         own = ids[start : start + _CHUNK]
-        products[start : start + _CHUNK] = np.einsum("ij,ij->i", users.take(own[:, -2], axis=0), items.take(own[:, -1], axis=0))
+        products[start : start + _CHUNK] = np.einsum(
+            "ij,ij->i", users.take(own[:, -2], axis=0), items.take(own[:, -1], axis=0)
+        )
     return products
 
 
@@ -55,7 +57,7 @@ class _Fit:
         loaded = problem.loading[head] != 0
         self.rows = slice(None) if loaded.all() else np.flatnonzero(loaded)
         self.problem, self.rank = problem[self.rows], problem.heads[head].rank or 0
-        self.loading, self.ids = self.problem.loading[head], np.asfortranarray(ids[self.rows], np.intp)
+        self.loading, self.ids = (self.problem.loading[head], np.asfortranarray(ids[self.rows], np.intp))
         self.effects = [np.zeros(count, np.float32) for count in counts]
         self.priors = [0.2] * len(counts)
         self.sides: list[Array] = [np.zeros((0, 0), np.float32)] * 2
@@ -78,7 +80,11 @@ class _Fit:
                 variance = 1 / (information + 1 / self.priors[column])
                 spread = ((evidence * variance) ** 2).sum() / (information @ variance + 1e-9)
                 self.priors[column] = float(np.clip(spread, 1e-6, 25))
-            step = (evidence / (information + 1 / self.priors[column]) - effect).clip(-1.5, 1.5).astype(np.float32)
+            step = (
+                (evidence / (information + 1 / self.priors[column]) - effect)
+                .clip(-1.5, 1.5)
+                .astype(np.float32)
+            )
             effect += step
             moved += step.take(ids)
         for side, penalty in enumerate(self.penalties):
@@ -107,9 +113,14 @@ class _Fit:
         """Start from the residuals' leading singular vectors, scaled so that those of noise reach 1."""
         pull, bend = self._slopes(link)
         user, item = self.ids.T[-2:]
-        totals = [np.bincount(ids, bend, len(effect)) for ids, effect in zip((user, item), self.effects[-2:], strict=True)]
+        totals = [
+            np.bincount(ids, bend, len(effect))
+            for ids, effect in zip((user, item), self.effects[-2:], strict=True)
+        ]
         edge = sum(np.count_nonzero(total) ** 0.5 for total in totals) / float(bend.sum()) ** 0.5
-        scales = [(edge * (0.85 * total + 0.15 * total[total > 0].mean())).astype(np.float32) for total in totals]
+        scales = [
+            (edge * (0.85 * total + 0.15 * total[total > 0].mean())).astype(np.float32) for total in totals
+        ]
         scaled = -pull * ((user > 0) & (item > 0)) / np.sqrt(scales[0][user] * scales[1][item])
         right = rng.standard_normal((len(totals[1]), min(self.rank + 4, *map(len, totals))), np.float32)
         for _ in range(6):
@@ -119,11 +130,20 @@ class _Fit:
             self.penalties = [_PENALTY * scale[:, None] for scale in scales]
             items = right[:, :rank] / np.sqrt(scales[1])[:, None]
             items *= 0.4 / np.sqrt(totals[1] @ items**2 / totals[1].sum())
-            self.sides = [np.zeros((len(totals[0]), rank), np.float32), np.ascontiguousarray(items, np.float32)]
+            self.sides = [
+                np.zeros((len(totals[0]), rank), np.float32),
+                np.ascontiguousarray(items, np.float32),
+            ]
 
 
 def fit_factors(
-    problem: Problem, rows: Array, ids: Array, counts: list[int], paired: bool, link: Array, rng: np.random.Generator
+    problem: Problem,
+    rows: Array,
+    ids: Array,
+    counts: list[int],
+    paired: bool,
+    link: Array,
+    rng: np.random.Generator,
 ) -> tuple[list[Factors], Array]:
     """Each head's factors, and their columns for all the `ids`, of which `problem` covers the `rows`.
 
@@ -133,7 +153,11 @@ def fit_factors(
 
     def learn(used: Array) -> list[Factors]:
         own_link, part, own_ids = link[used], problem[used], ids[rows[used]]
-        fits = [_Fit(part, place, own_ids, counts) for place, head in enumerate(problem.heads) if head.rank is not None]
+        fits = [
+            _Fit(part, place, own_ids, counts)
+            for place, head in enumerate(problem.heads)
+            if head.rank is not None
+        ]
         for sweep in range(_SWEEPS):
             for fit in fits:
                 if sweep == _SWEEPS_BEFORE_FACTORS and paired and fit.rank and len(fit.loading):

@@ -7,7 +7,6 @@ quick for a single row, and leaves no model text to be parsed when a file is loa
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from truelift.cells import Array
-from truelift.data.features import MISSING, Column
+from truelift.data.features import MISSING
 
 LEAVES = 8
 _BINS = np.arange(256)
-_FIRST_LEAF = np.bitwise_count((_BINS ^ (_BINS - 1))).clip(1, LEAVES) - 1
+_FIRST_LEAF = np.bitwise_count(_BINS ^ (_BINS - 1)).clip(1, LEAVES) - 1
 
 
 @dataclass(frozen=True)
@@ -72,19 +71,12 @@ class Forest:
         for place, tree in enumerate(trees):
             walk(tree["tree_structure"], place, 0)
         return cls(
-            np.array(splits, int).reshape(-1, 3),
-            np.array(goes_right, np.uint8).reshape(-1, 32),
-            leaves,
+            np.array(splits, int).reshape(-1, 3), np.array(goes_right, np.uint8).reshape(-1, 32), leaves
         )
 
 
 def boost(
-    labels: list[int],
-    bins: Array,
-    target: Array,
-    weight: Array,
-    rng: np.random.Generator,
-    proof: float = 1.0,
+    labels: list[int], bins: Array, target: Array, weight: Array, rng: np.random.Generator, proof: float = 1.0
 ) -> Forest | None:
     """Weighted least squares from zero, for as long as held-out rows gain. None if they never do."""
     import lightgbm

@@ -56,9 +56,7 @@ class Problem:
 
     def loss(self, link: Array) -> float:
         if self.target.dtype != bool:
-            return float(
-                (self.weight * (link + self.target * np.exp(-link.clip(-30)))).sum(dtype=float)
-            )
+            return float((self.weight * (link + self.target * np.exp(-link.clip(-30)))).sum(dtype=float))
         softplus = np.maximum(link, 0) + np.log1p(np.exp(-abs(link)))
         return float((self.weight * (softplus - self.target * link)).sum(dtype=float))
 

@@ -11,9 +11,9 @@ import numpy as np
 from truelift.cells import Array
 from truelift.models.engine.shapes import BINS, Kind
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
-from truelift.tmpknobs import K
 
 UNKNOWN, ELSEWHERE, HERE = range(3)  # Whether a column is known to matter, and to which head.
+_FOLLOWERS = 3  # The heads that may use the pilot.
 _LEAST_SCORE, _LEAST_STEP_SCORE, _HEAD_START = 2.0, 8.0, 2.0
 
 
@@ -35,7 +35,9 @@ class Proposals:
     tried: Counter[tuple[Kind, int]] = field(default_factory=Counter)
 
     def _best(self, scored: list[tuple[float, Term]], most: int) -> list[Term]:
-        fresh = sorted((pair for pair in scored if pair[0] > _LEAST_SCORE and pair[1] not in self.trust), reverse=True)
+        fresh = sorted(
+            (pair for pair in scored if pair[0] > _LEAST_SCORE and pair[1] not in self.trust), reverse=True
+        )
         return [term for _, term in fresh[:most]]
 
     def singles(self, most: int, elsewhere: Array, *, curves: bool) -> list[Term]:
@@ -43,7 +45,7 @@ class Proposals:
         dictionary, scored = self.dictionary, []
         slopes = self.pull.astype(float), self.bend.astype(float)
         for column, axis in enumerate(dictionary.axes):
-            if axis.pilot is not None and not self._may_follow(axis.pilot):
+            if axis.pilot and self.head >= _FOLLOWERS:
                 continue
             own = dictionary.bins[column]
             bins = (own if len(own) == len(self.rows) else own.take(self.rows)).astype(np.intp)
@@ -52,22 +54,25 @@ class Proposals:
             for shape in dictionary.of_column[column]:
                 _, kind, table = dictionary.shapes[shape]
                 term, plain = Term(self.head, (shape,)), kind in (Kind.LINE, Kind.FLAG)
-                # A head's own pilot, taken in proportion, would only undo its shrinkage.
-                own_line = plain and axis.pilot == self.head
+                # The first head's own pilot, taken in proportion, would only undo its shrinkage.
+                own_line = plain and axis.pilot and not self.head
                 if own_line or self.trust.get(term, 0) > 0.5:
                     beside.append(table)
                 if (curves or plain) and not own_line:
                     self.tried[kind, int(elsewhere[column]) if plain else standing] += kind != Kind.STEP
-                    scored.append((float(table @ pull) ** 2 / float(table**2 @ bend + 1) + _HEAD_START * bool(standing), term))
-            if curves and axis.scores is not None and np.count_nonzero(axis.known) > 4 and (axis.pilot is None or K("pstep", 1)):
+                    scored.append(
+                        (
+                            float(table @ pull) ** 2 / float(table**2 @ bend + 1)
+                            + _HEAD_START * bool(standing),
+                            term,
+                        )
+                    )
+            if curves and axis.scores is not None and np.count_nonzero(axis.known) > 4:
                 self.tried[Kind.STEP, standing] += 1
                 score, table = axis.best_step(pull, bend, beside)
                 if score > _LEAST_STEP_SCORE:
                     scored.append((score, Term(self.head, (dictionary.add_shape(column, Kind.STEP, table),))))
         return self._best(scored, most)
-
-    def _may_follow(self, pilot: int) -> bool:
-        return (pilot == self.head and K("pown", 1) > 0) or (pilot == 0 and 0 < self.head <= K("pfollow", 2))
 
     def products(self, most: int, width: int) -> list[Term]:
         """Among the likeliest `width` shapes, each pair; and each of them times a trusted pair."""
@@ -76,7 +81,9 @@ class Proposals:
         plain = [s for s, shape in enumerate(shapes) if shape.kind in (Kind.LINE, Kind.FLAG)]
         plain.sort(key=lambda s: not self.standing[shapes[s].column])
         likeliest = dict.fromkeys([*(s for term in trusted for s in term.shapes), *plain])
-        factors = [s for s in likeliest if shapes[s].kind != Kind.WAVE and axes[shapes[s].column].pilot is None][:width]
+        factors = [s for s in likeliest if shapes[s].kind != Kind.WAVE and not axes[shapes[s].column].pilot][
+            :width
+        ]
         pairs = [t.shapes for t in trusted if t.head == self.head and len(t.shapes) == 2][: width // 3]
         parents = [*((s,) for s in factors), *pairs]
         if len(factors) < 2:
@@ -85,7 +92,9 @@ class Proposals:
         for start in range(0, len(self.rows), CHUNK):
             part = slice(start, start + CHUNK)
             rows = self.rows[part]
-            values = self.dictionary.values(parents, part if len(self.rows) == len(self.dictionary.bins[0]) else rows, len(rows))
+            values = self.dictionary.values(
+                parents, part if len(self.rows) == len(self.dictionary.bins[0]) else rows, len(rows)
+            )
             pull += values @ (values[: len(factors)] * self.pull[part]).T
             values *= values
             bend += values @ (values[: len(factors)] * self.bend[part]).T
@@ -95,7 +104,12 @@ class Proposals:
         fresh = (ends[:, :, None] != columns).all(axis=1) & np.tri(len(parents), len(factors), -1, bool)
         standing = np.minimum(self.standing[ends].min(axis=1)[:, None], self.standing[columns])
         for kind, own in ((Kind.PAIR, slice(len(factors))), (Kind.TRIPLE, slice(len(factors), None))):
-            self.tried.update({(kind, s): n for s, n in enumerate(np.bincount(standing[own][fresh[own]]).tolist())})
+            self.tried.update(
+                {(kind, s): n for s, n in enumerate(np.bincount(standing[own][fresh[own]]).tolist())}
+            )
         scores = fresh * (pull**2 / (bend + 1) + _HEAD_START * (standing - HERE))
-        found = {Term(self.head, tuple(sorted((*parents[p], factors[f])))): scores[p, f] for p, f in np.argwhere(scores > _LEAST_SCORE)}
+        found = {
+            Term(self.head, tuple(sorted((*parents[p], factors[f])))): scores[p, f]
+            for p, f in np.argwhere(scores > _LEAST_SCORE)
+        }
         return self._best([(score, term) for term, score in found.items()], most)

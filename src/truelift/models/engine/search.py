@@ -17,7 +17,6 @@ from truelift.models.engine.proposals import ELSEWHERE, HERE, Proposals
 from truelift.models.engine.shapes import Kind
 from truelift.models.engine.shrinkage import FLAT, Families, shrink
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
-from truelift.tmpknobs import K
 
 # Before the data speaks: the chance that a term matters, by its kind and by its columns' standing.
 _BELIEF = {
@@ -32,7 +31,8 @@ _BELIEF = {
 }
 _STEP_TRIES = 15  # About how many independent thresholds a column offers.
 _ROOM, _FACTORS = 25, 24
-_KEPT, _MATTERS = 0.03, 0.8
+_KEPT, _MATTERS = 0.03, 0.8  # Of a term's estimate that survives shrinkage.
+_DOUBT = 0.1
 
 
 class Search:
@@ -55,12 +55,14 @@ class Search:
         for term, trust in self.trust.items():
             for shape in term.shapes if trust > _MATTERS else ():
                 matters[term.head, shapes[shape].column] = 1
-        elsewhere = np.maximum(ELSEWHERE * (matters.sum(axis=0) > matters), [HERE * axis.derived for axis in axes])
+        elsewhere = np.maximum(
+            ELSEWHERE * (matters.sum(axis=0) > matters), [HERE * axis.derived for axis in axes]
+        )
         return np.maximum(HERE * matters, elsewhere).astype(int), elsewhere.astype(int)
 
     def _doubted(self, head: int) -> bool:
         """Doubt ends once the data has shown that the head does anything."""
-        shown = any(trust > K("undoubt", 0.85) for term, trust in self.trust.items() if term.head == head)
+        shown = any(trust > _MATTERS for term, trust in self.trust.items() if term.head == head)
         return self.problem.heads[head].doubted and not shown
 
     def grow(self, *, curves: bool = True, products: bool = True) -> None:
@@ -70,36 +72,65 @@ class Search:
         for head, (loading, rows) in enumerate(zip(self.problem.loading, self.members, strict=True)):
             own_bend = bend * loading**2
             if head:  # The first head can explain part of whatever this one could.
-                own_bend *= max(0.1, 1 - float(bend @ loading) ** 2 / float(own_bend.sum() * bend.sum() + 1e-9))
-            proposals = Proposals(self.dictionary, head, rows, (pull * loading)[rows], own_bend[rows], standings[head], self.trust)
+                own_bend *= max(
+                    0.1, 1 - float(bend @ loading) ** 2 / float(own_bend.sum() * bend.sum() + 1e-9)
+                )
+            proposals = Proposals(
+                self.dictionary,
+                head,
+                rows,
+                (pull * loading)[rows],
+                own_bend[rows],
+                standings[head],
+                self.trust,
+            )
             room = int(_ROOM * self.width / (1 + self._doubted(head)))
             own = proposals.singles(room, elsewhere[head], curves=curves)
             own += proposals.products(room, int(_FACTORS * self.width)) if products else []
-            if self.problem.heads[head].doubted:  # It must not win a term only because the first head lacks it.
+            if self.problem.heads[
+                head
+            ].doubted:  # It must not win a term only because the first head lacks it.
                 axes, shapes = self.dictionary.axes, self.dictionary.shapes
-                own += [Term(0, term.shapes) for term in own if axes[shapes[term.shapes[0]].column].pilot is None]
+                own += [Term(0, term.shapes) for term in own if not axes[shapes[term.shapes[0]].column].pilot]
             found += own
             self.tried[head] = proposals.tried
         self.weights = dict.fromkeys(found, 0.0) | self.weights
         self.refit()
 
     def _families(self, terms: list[Term]) -> Families:
-        shapes, (standings, elsewhere) = self.dictionary.shapes, (part.tolist() for part in self._standings())
+        shapes, (standings, elsewhere) = (
+            self.dictionary.shapes,
+            (part.tolist() for part in self._standings()),
+        )
 
         def family(term: Term) -> tuple[int, Kind, int]:
             order = len(term.shapes)
-            kind = shapes[term.shapes[0]].kind if order == 1 else (Kind.LEVEL, Kind.PAIR, Kind.TRIPLE)[max(order - 1, 0)]
+            kind = (
+                shapes[term.shapes[0]].kind
+                if order == 1
+                else (Kind.LEVEL, Kind.PAIR, Kind.TRIPLE)[max(order - 1, 0)]
+            )
             own = (elsewhere if kind in (Kind.LINE, Kind.FLAG) else standings)[term.head]
-            return term.head, kind, min((own[shapes[shape].column] for shape in term.shapes), default=HERE)
+            return (term.head, kind, min((own[shapes[shape].column] for shape in term.shapes), default=HERE))
 
         keys = [family(term) for term in terms]
         counts, heads = Counter(keys), self.problem.heads
         places = {key: place for place, key in enumerate(counts)}
-        doubt = [K("doubt", 0.1) if self._doubted(head) else 1 for head in range(len(heads))]
+        doubt = [_DOUBT if self._doubted(head) else 1 for head in range(len(heads))]
         return Families(
-            np.array([places[key] if term.shapes or heads[term.head].doubted else FLAT for term, key in zip(terms, keys, strict=True)]),
+            np.array(
+                [
+                    places[key] if term.shapes or heads[term.head].doubted else FLAT
+                    for term, key in zip(terms, keys, strict=True)
+                ]
+            ),
             np.array([_STEP_TRIES if kind == Kind.STEP else 1 for _, kind, _ in keys]),
-            np.array([_BELIEF[kind][standing] * (1 if kind == Kind.LEVEL else doubt[head]) for head, kind, standing in places]),
+            np.array(
+                [
+                    _BELIEF[kind][standing] * (1 if kind == Kind.LEVEL else doubt[head])
+                    for head, kind, standing in places
+                ]
+            ),
             np.array([max(0, self.tried[key[0]][key[1:]] - count) for key, count in counts.items()]),
         )
 
@@ -109,7 +140,7 @@ class Search:
         for start in range(0, len(self.problem), CHUNK):
             part = slice(start, start + CHUNK)
             loading = self.problem.loading[:, part]
-            live = np.flatnonzero(loading.any(axis=1)[heads])
+            live = np.flatnonzero(np.count_nonzero(loading, axis=1)[heads])
             design = self.dictionary.values([terms[place].shapes for place in live], part, loading.shape[1])
             ends = np.searchsorted(heads[live], np.arange(len(loading) + 1))
             for head in np.flatnonzero((loading != 1).any(axis=1)):
@@ -133,7 +164,12 @@ class Search:
         kept = np.flatnonzero((trust > _KEPT) | [not term.shapes for term in terms])
         weights = np.linalg.solve(gram[np.ix_(kept, kept)] + np.diag(1 / variance[kept]), moment[kept])
         terms = [terms[place] for place in kept]
-        move = np.concatenate([weights[live].astype(np.float32) @ design for _, live, design in self._design(terms)]) - self.link
+        move = (
+            np.concatenate(
+                [weights[live].astype(np.float32) @ design for _, live, design in self._design(terms)]
+            )
+            - self.link
+        )
 
         # Far from the answer a full step can overshoot. Some loss is allowed for the terms dropped.
         step, allowed = 1.0, self.problem.loss(self.link) + len(self.weights) + 20
@@ -141,6 +177,10 @@ class Search:
             step /= 2
         self.link = self.link + step * move
         new = dict(zip(terms, weights.tolist(), strict=True))
-        self.weights = new if step == 1 else {t: w + step * (new.get(t, 0) - w) for t, w in self.weights.items()}
+        self.weights = (
+            new if step == 1 else {t: w + step * (new.get(t, 0) - w) for t, w in self.weights.items()}
+        )
         self.variance = dict(zip(terms, variance[kept].tolist(), strict=True))
-        self.trust = {terms[place]: float(trust[kept[place]]) for place in np.argsort(-abs(weights), kind="stable")}
+        self.trust = {
+            terms[place]: float(trust[kept[place]]) for place in np.argsort(-abs(weights), kind="stable")
+        }

@@ -12,7 +12,6 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.data.features import FEW_LABELS, MISSING, Column
-from truelift.tmpknobs import K
 
 BINS = 256
 _DEGREE = 4
@@ -36,14 +35,14 @@ class Kind(IntEnum):
 class Axis:
     """A column as the engine sees it: the `shares` of its bins, and their `scores` unless they are labels.
 
-    A `derived` column was learned by an earlier stage. One that is the `pilot` of a head is a first
-    fit of that head, which lets it bend, and lets later heads follow it.
+    A `derived` column was learned by an earlier stage. The `pilot` is an early fit of the first head,
+    which lets that head bend, and lets the next ones follow it.
     """
 
     shares: Array
     scores: Array | None
     derived: bool = False
-    pilot: int | None = None
+    pilot: bool = False
 
     @classmethod
     def of(cls, column: Column) -> Axis:
@@ -61,7 +60,9 @@ class Axis:
         """Flags for labels, blanks and a few values; otherwise orthonormal curves that level off."""
         values = np.flatnonzero(self.known)
         if self.scores is None:
-            common = np.argsort(-self.shares, kind="stable")[: min(FEW_LABELS, int(np.count_nonzero(self.shares)))]
+            common = np.argsort(-self.shares, kind="stable")[
+                : min(FEW_LABELS, int(np.count_nonzero(self.shares)))
+            ]
             return self._flags(common[int(len(common) == 2) :])
         blank = self._flags([MISSING] if self.shares[MISSING] else [])
         if len(values) < 2:
@@ -69,7 +70,11 @@ class Axis:
         degree = _DEGREE if len(values) > _FEW_VALUES else 1
         soft = np.tanh(self.scores / 2)
         powers = np.column_stack([soft**0, self.scores, *(soft**power for power in range(2, degree + 1))])
-        curves = (powers @ np.linalg.pinv(np.linalg.qr(powers * np.sqrt(self.known)[:, None], "r"))).T[1:].clip(-4, 4)
+        curves = (
+            (powers @ np.linalg.pinv(np.linalg.qr(powers * np.sqrt(self.known)[:, None], "r")))
+            .T[1:]
+            .clip(-4, 4)
+        )
         curves[:, MISSING] = 0
         few = self._flags(values if 2 < len(values) <= _FEW_VALUES else [])
         return [*blank, *zip([Kind.LINE, Kind.BEND, *[Kind.WAVE] * degree], curves, strict=False), *few]

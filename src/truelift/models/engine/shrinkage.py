@@ -55,7 +55,9 @@ def shrink(gram: Array, moment: Array, families: Families, variance: Array) -> t
         unseen = 1 / np.sqrt(1 + 0.5 * _VARIANCES / typical[:, None])
         for _ in range(4):
             chances = _shares(evidence * mixture[family] + 1e-300)
-            mixture = _shares(guess + member @ chances + families.passed_over[:, None] * _shares(mixture * unseen))
+            mixture = _shares(
+                guess + member @ chances + families.passed_over[:, None] * _shares(mixture * unseen)
+            )
         kept = (chances * _VARIANCES / total).sum(axis=1)
         wanted = np.clip(noise * kept / (1 - kept + 1e-12), 1e-8, _WIDEST)
         variance = np.where(flat, variance, np.sqrt(variance * wanted))

@@ -17,7 +17,6 @@ from truelift.models.engine.problem import Problem
 from truelift.models.engine.search import Search
 from truelift.models.engine.shapes import BINS, Axis
 from truelift.models.engine.terms import Regression
-from truelift.tmpknobs import K
 
 _CHUNK = 2048
 
@@ -32,7 +31,7 @@ class Effort:
     tree_information: float
 
 
-EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 20_000), "thorough": Effort(4, 1.6, 500)}
+EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000), "thorough": Effort(4, 1.6, 500)}
 
 
 @dataclass(frozen=True)
@@ -66,22 +65,24 @@ class Training:
         paired = [column.kind for column in encoder.indexed[-2:]] == ["id", "id"]
         return cls(x, [Axis.of(c) for c in encoder.binned], [c.id_count for c in encoder.indexed], paired)
 
-    def extend(self, values: Array, *, pilots: bool = False) -> tuple[Scale, Training]:
+    def extend(self, values: Array, *, pilot: bool = False) -> tuple[Scale, Training]:
         scale = Scale.of(values)
         x, axes = scale.extend(self.x, values), list(self.axes)
-        for place, bins in enumerate(x.bins.T[len(axes) :]):
+        for bins in x.bins.T[len(axes) :]:
             shares, grid = np.bincount(bins, minlength=BINS) / len(bins), np.arange(BINS)
             centred = grid - shares @ grid
-            axes.append(Axis(shares, centred / np.sqrt(shares @ centred**2 + 1), True, place if pilots else None))
+            axes.append(Axis(shares, centred / np.sqrt(shares @ centred**2 + 1), True, pilot))
         return scale, replace(self, x=x, axes=axes)
 
     def through(self, function: Regression | Forest) -> Array:
-        return np.concatenate([function(self.x.bins[at : at + _CHUNK]) for at in range(0, len(self.x), _CHUNK)])
+        return np.concatenate(
+            [function(self.x.bins[at : at + _CHUNK]) for at in range(0, len(self.x), _CHUNK)]
+        )
 
 
 @dataclass(frozen=True)
 class Stack:
-    """The fitted heads. `scales` bin, in turn, the id effects, the pilots, and the first head for later stacks."""
+    """The fitted heads. `scales` bin, in turn, the id effects, the pilot, and the first head for later stacks."""
 
     factors: list[Factors]
     pilot: Regression | None
@@ -91,10 +92,10 @@ class Stack:
 
     def __call__(self, x: Features) -> tuple[Array, Features]:
         """One column for each head, and the rows with the columns that later stacks may use."""
-        of_ids, of_pilots, of_result = self.scales
+        of_ids, of_pilot, of_result = self.scales
         if of_ids:
             x = of_ids.extend(x, id_columns(self.factors, x.ids))
-        own = of_pilots.extend(x, self.pilot(x.bins)) if self.pilot and of_pilots else x
+        own = of_pilot.extend(x, self.pilot(x.bins)) if self.pilot and of_pilot else x
         f = self.regression(own.bins)
         for head, forest in enumerate(self.forests):
             if forest:
@@ -120,17 +121,19 @@ def fit_stack(
     search.grow(curves=False, products=False)
     search.grow(products=False)
     factors: list[Factors] = []
-    pilot = of_ids = of_pilots = of_result = None
+    pilot = of_ids = of_pilot = of_result = None
     if data.id_counts:
-        factors, columns = fit_factors(problem, rows, data.x.ids, data.id_counts, data.paired, search.link, rng)
+        factors, columns = fit_factors(
+            problem, rows, data.x.ids, data.id_counts, data.paired, search.link, rng
+        )
         of_ids, data = data.extend(columns)
         offer(data)
         search.grow(curves=False, products=False)
     search.grow()
     own = data
-    if (last or K("ptake", 0)) and data.axes:
-        pilot = search.dictionary.regression(search.weights, min(len(problem.heads), int(K("pheads", 1)) if last else 1))
-        of_pilots, own = data.extend(data.through(pilot), pilots=True)
+    if last and data.axes:
+        pilot = search.dictionary.regression(search.weights, 1)
+        of_pilot, own = data.extend(data.through(pilot), pilot=True)
         offer(own)
     for _ in range(effort.rounds):
         search.grow()
@@ -140,7 +143,7 @@ def fit_stack(
     forests = _boost_heads(own, search, rows, f, effort, rng)
     if not last:
         of_result, data = data.extend(f[:, :1])
-    return Stack(factors, pilot, regression, forests, [of_ids, of_pilots, of_result]), data, f
+    return Stack(factors, pilot, regression, forests, [of_ids, of_pilot, of_result]), data, f
 
 
 def _boost_heads(

@@ -73,7 +73,10 @@ class Dictionary:
     def regression(self, weights: Mapping[Term, float], heads: int) -> Regression:
         kept = {term: weight for term, weight in weights.items() if term.head < heads}
         products = {product: row for row, product in enumerate(sorted({term.shapes for term in kept}))}
-        used = {shape: place for place, shape in enumerate(sorted({s for product in products for s in product}), 1)}
+        used = {
+            shape: place
+            for place, shape in enumerate(sorted({s for product in products for s in product}), 1)
+        }
         matrix = np.zeros((len(products), heads))
         for term, weight in kept.items():
             matrix[products[term.shapes], term.head] = weight
@@ -105,7 +108,14 @@ class Regression:
         sums = np.zeros((len(columns), BINS, self.weights.shape[1]))
         np.add.at(sums, place, self.tables[self.terms[single, 0], :, None] * self.weights[single, None])
         used, factors = np.unique(self.terms[~single].T, return_inverse=True)
-        return columns, sums, self.columns[used], self.tables[used].astype(float), factors.reshape(3, -1), self.weights[~single]
+        return (
+            columns,
+            sums,
+            self.columns[used],
+            self.tables[used].astype(float),
+            factors.reshape(3, -1),
+            self.weights[~single],
+        )
 
     def __call__(self, bins: Array) -> Array:
         """Shaped (rows, heads)."""
@@ -119,4 +129,6 @@ class Regression:
         products = shapes[first]
         products *= shapes[second]
         products[third > 0] *= shapes[third[third > 0]]
-        return sums.reshape(-1, sums.shape[2]).take(places(columns), axis=0).sum(axis=0) + products.T @ weights
+        return (
+            sums.reshape(-1, sums.shape[2]).take(places(columns), axis=0).sum(axis=0) + products.T @ weights
+        )

@@ -30,9 +30,7 @@ def entire_space(
         g = outputs[: offers + 1].softmax(dim=0)
         arms = torch.arange(offers + 1, device=outputs.device)[:, None, None] == arm
         total = propensity_weight * (
-            ((g - arms.float())[1:] ** 2).sum(0)
-            if squared
-            else -torch.log((g * arms).sum(0) + _TINY)
+            ((g - arms.float())[1:] ** 2).sum(0) if squared else -torch.log((g * arms).sum(0) + _TINY)
         )
         if floor:
             sent = g[1:].clamp(min=floor / offers)
@@ -50,9 +48,9 @@ def entire_space(
         ]
         for place, (weight, (chance, happened)) in enumerate(zip(weights, terms, strict=True)):
             if weight:  # Every offer's strata must explain the same controls.
-                total = total + weight / (1 if place < 4 else offers) * _cross_entropy(
-                    chance, happened
-                ).sum(0)
+                total = total + weight / (1 if place < 4 else offers) * _cross_entropy(chance, happened).sum(
+                    0
+                )
         return total
 
     return loss
@@ -66,18 +64,14 @@ def by_arm(offers: int) -> Loss:
         treated = outputs[..., 2:].unflatten(-1, (offers, 4)).log_softmax(-1).flatten(-2)
         logs = torch.cat([outputs[..., :2].log_softmax(-1), treated], -1)
         place = (4 * arm - 2).clamp(min=0) + 2 * c + y
-        return -(logs * (torch.arange(logs.shape[-1], device=logs.device) == place[..., None])).sum(
-            -1
-        )
+        return -(logs * (torch.arange(logs.shape[-1], device=logs.device) == place[..., None])).sum(-1)
 
     return loss
 
 
 def binary(outputs: Tensor, targets: Tensor) -> Tensor:
     """One yes-or-no target for each output."""
-    return torch.nn.functional.binary_cross_entropy_with_logits(
-        outputs, targets, reduction="none"
-    ).sum(-1)
+    return torch.nn.functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none").sum(-1)
 
 
 def squared(outputs: Tensor, targets: Tensor) -> Tensor:

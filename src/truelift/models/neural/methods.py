@@ -32,14 +32,9 @@ class StrataNetwork:
         logits = self.network(x)[:, self.offers + 1 :].reshape(len(x), self.offers, 5)
         if not self.engagement:
             logits[..., :2] = _IMPOSSIBLE
-        _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits).transpose(
-            2, 0, 1
-        )
+        _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits).transpose(2, 0, 1)
         return Cells.of(
-            (never_taker + always_buyer).mean(axis=1),
-            never_taker,
-            coupon_taker,
-            coupon_buyer + always_buyer,
+            (never_taker + always_buyer).mean(axis=1), never_taker, coupon_taker, coupon_buyer + always_buyer
         )
 
 
@@ -61,7 +56,7 @@ class ArmNetworks:
 
 @dataclass(frozen=True, kw_only=True)
 class _Neural(NetworkSettings, Method):
-    predictor: ClassVar[Callable[[Encoded, int, bool], Predictor]]
+    predictor: ClassVar[type[StrataNetwork | ArmNetworks]]
 
     @abstractmethod
     def objective(self, offers: int) -> tuple[list[int], Any]:
@@ -83,23 +78,11 @@ class _Neural(NetworkSettings, Method):
         rng: np.random.Generator,
         done: Callable[[int], None],
     ) -> list[Predictor]:
-        offers, targets = (
-            len(layout.arms.offers),
-            np.column_stack([rows.arm, rows.engaged, rows.bought]),
-        )
+        offers, targets = (len(layout.arms.offers), np.column_stack([rows.arm, rows.engaged, rows.bought]))
         networks = self.networks(
-            layout.encoder,
-            rows.x,
-            targets,
-            rows.weight,
-            members,
-            *self.objective(offers),
-            rng,
-            done,
+            layout.encoder, rows.x, targets, rows.weight, members, *self.objective(offers), rng, done
         )
-        return [
-            type(self).predictor(own, offers, bool(layout.roles.engagement)) for own in networks
-        ]
+        return [self.predictor(own, offers, bool(layout.roles.engagement)) for own in networks]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,11 +112,7 @@ class CFMTL(_Neural):
     def __post_init__(self) -> None:
         super().__post_init__()
         weights = self.strata_weight, self.propensity_weight, *self.term_weights
-        if (
-            len(self.term_weights) != 6
-            or min(weights) < 0
-            or self.propensity_loss not in ("log", "squared")
-        ):
+        if len(self.term_weights) != 6 or min(weights) < 0 or self.propensity_loss not in ("log", "squared"):
             raise InputError(
                 "Give six term weights, no weight below zero, and a propensity loss of log or squared."
             )
@@ -141,7 +120,7 @@ class CFMTL(_Neural):
     @classmethod
     def paper(cls, **changes: Any) -> CFMTL:
         """The configuration of the authors' published code."""
-        own = {
+        own: dict[str, Any] = {
             "term_weights": (5, 1, 1, 5, 5, 5),
             "propensity_weight": 0.5,
             "propensity_loss": "squared",

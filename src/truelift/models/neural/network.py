@@ -46,9 +46,7 @@ class Architecture:
         joined = size * (1 + self.two_sided)
         for head, outputs in enumerate(self.outputs if self.join != "dot" else ()):
             for layer, (fan_in, fan_out) in enumerate(pairwise([joined, *self.hidden, outputs])):
-                weights[f"weight{head}.{layer}"] = rng.normal(
-                    0, 1 / np.sqrt(fan_in), (fan_in, fan_out)
-                )
+                weights[f"weight{head}.{layer}"] = rng.normal(0, 1 / np.sqrt(fan_in), (fan_in, fan_out))
                 weights[f"bias{head}.{layer}"] = np.zeros((1, fan_out))
         return {name: values.astype(np.float32) for name, values in weights.items()}
 

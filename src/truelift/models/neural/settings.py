@@ -16,7 +16,7 @@ from truelift.models.dense import Dense
 from truelift.models.method import in_parallel
 from truelift.models.neural.network import Architecture, Network
 
-PAPER = {
+PAPER: dict[str, Any] = {
     "embedding": 64,
     "hidden": (),
     "momentum": 0.9,
@@ -66,7 +66,11 @@ class NetworkSettings:
 
     def __post_init__(self) -> None:
         sizes = self.embedding, *self.hidden, self.batch_size or 1, self.epochs, self.patience
-        if min(sizes) < 1 or not (self.learning_rate > 0 and 0 <= self.momentum < 1) or (self.weight_decay or 0) < 0:
+        if (
+            min(sizes) < 1
+            or not (self.learning_rate > 0 and 0 <= self.momentum < 1)
+            or (self.weight_decay or 0) < 0
+        ):
             raise InputError(f"A network's sizes and rates must be above zero: {self}.")
         if importlib.util.find_spec("torch") is None:
             raise InputError(
@@ -93,32 +97,23 @@ class NetworkSettings:
         dense, indexed = Dense.of(encoder), encoder.indexed
         join = "concat" if self.join == "product" and not self.hidden else self.join
         is_item, counts = [c.side == "item" for c in indexed], [c.id_count for c in indexed]
-        shape = Architecture(
-            join, self.embedding, list(self.hidden), outputs, dense.is_item, is_item, counts
-        )
+        shape = Architecture(join, self.embedding, list(self.hidden), outputs, dense.is_item, is_item, counts)
         schedule = training.Schedule(
             self.learning_rate,
- self.momentum,
+            self.momentum,
             self.weight_decay,
             self.batch_size,
             self.epochs,
             self.patience,
             self.device,
         )
-        data = (
-            dense(x.bins),
-            x.ids,
-            targets.astype(np.float32),
-            (weight / weight.mean()).astype(np.float32),
-        )
+        data = (dense(x.bins), x.ids, targets.astype(np.float32), (weight / weight.mean()).astype(np.float32))
         on_cpu = training.device_named(self.device).type == "cpu"
         groups = [[own] for own in members] if on_cpu else [members]
 
         def fit(task: tuple[Sequence[Array], np.random.Generator]) -> list[Network]:
             torch.set_num_threads(1)
-            torch.set_flush_denormal(
-                True
-            )  # Decayed weights would otherwise slow a CPU many times over.
+            torch.set_flush_denormal(True)  # Decayed weights would otherwise slow a CPU many times over.
             trained = training.train(shape, data, task[0], loss, schedule, task[1])
             done(len(trained))
             return trained

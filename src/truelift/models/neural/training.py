@@ -43,19 +43,11 @@ class Schedule:
 
 def device_named(name: str) -> torch.device:
     if name == "auto":
-        name = (
-            "cuda"
-            if torch.cuda.is_available()
-            else "mps"
-            if torch.backends.mps.is_available()
-            else "cpu"
-        )
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"--device {name} cannot be used here. Give auto, cpu, cuda or mps."
-        ) from error
+        raise InputError(f"--device {name} cannot be used here. Give auto, cpu, cuda or mps.") from error
 
 
 def _lookup(table: Tensor, ids: Tensor) -> Tensor:
@@ -110,7 +102,8 @@ def train(
 
     def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | int = 1) -> Tensor:
         own_dense, own, own_targets, own_weight = (
-            part.index_select(0, rows.flatten()).unflatten(0, rows.shape) for part in (dense, ids, targets, weight)
+            part.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+            for part in (dense, ids, targets, weight)
         )
         outputs = architecture.forward(w, own_dense, own * known, torch, _lookup, torch.relu_)
         return (loss(outputs, own_targets) * own_weight).mean(dim=1)
@@ -148,8 +141,7 @@ def train(
         if (stale >= schedule.patience).all():
             break
     return [
-        Network(architecture, {n: w[k].cpu().numpy().copy() for n, w in best.items()})
-        for k in range(count)
+        Network(architecture, {n: w[k].cpu().numpy().copy() for n, w in best.items()}) for k in range(count)
     ]
 
 
@@ -172,9 +164,7 @@ def _batches(rows: Tensor, size: int, generator: torch.Generator) -> Callable[[i
     def take(steps: int) -> Tensor:
         nonlocal left
         while len(left) < steps * size:
-            left = torch.cat(
-                [left, rows[torch.randperm(len(rows), generator=generator, device=rows.device)]]
-            )
+            left = torch.cat([left, rows[torch.randperm(len(rows), generator=generator, device=rows.device)]])
         taken, left = left[: steps * size], left[steps * size :]
         return taken.view(steps, size)
 

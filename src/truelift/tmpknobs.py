@@ -1,5 +1,0 @@
-KN = {}
-
-
-def K(name, default):
-    return KN.get(name, default)
