@@ -132,7 +132,10 @@ def test_a_mishap_at_the_last_file_leaves_the_earlier_results_whole(
 
 def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_file(tmp_path):
     (tmp_path / "out.csv").write_text("earlier")
-    code = "import os, sys\nfrom truelift.files import replacing\nwith replacing(sys.argv[1]) as f: f.write(b'x'); f.flush(); os._exit(9)"
+    code = (
+        "import os, sys\nfrom truelift.files import replacing\nwith replacing(sys.argv[1]) as f: "
+        "f.write(b'x'); f.flush(); os._exit(9)"
+    )
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "out.csv"]).returncode == 9
     assert (tmp_path / "out.csv").read_text() == "earlier"
 

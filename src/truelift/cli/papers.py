@@ -13,7 +13,8 @@ Bid = Annotated[str, f.flag("NUMBER|COL", "The price bid.")]
 
 
 @command(
-    "prepare arms.csv events.csv --id user --treatment arm --assigned-at since --event type --time at --window 7d --out log.csv"
+    "prepare arms.csv events.csv --id user --treatment arm --assigned-at since --event type --time at "
+    "--window 7d --out log.csv"
 )
 def prepare(
     assignments: Annotated[

@@ -158,7 +158,8 @@ def prepare(
     }
     if closed.is_empty():
         raise InputError(
-            f"No window of {window} had closed by {end!s}. Shorten --window, or give the export's time as --until."
+            f"No window of {window} had closed by {end!s}. Shorten --window, or give the export's time as "
+            "--until."
         )
     inside = _attribute(happened, assigned, closed, on, span, counts)
 
@@ -214,7 +215,8 @@ class _Clock:
             )
             if not since.is_between(1e8, 1e17).all():
                 raise InputError(
-                    f"Column {column.name!r} holds numbers that are not Unix times. Write them as 2026-03-31 14:00."
+                    f"Column {column.name!r} holds numbers that are not Unix times. Write them as "
+                    "2026-03-31 14:00."
                 )
             times = pl.select(micros.cast(pl.Int64).cast(pl.Datetime("us", "UTC"))).to_series()
             self.stated.add(True)
@@ -283,7 +285,8 @@ def _events(
         {"--event"} if None in sources and not event else set()
     ):
         raise InputError(
-            f"Check {quoted(odd)}: give one table with an --event column, or one for each of {', '.join(KINDS)}."
+            f"Check {quoted(odd)}: give one table with an --event column, or one for each of "
+            f"{', '.join(KINDS)}."
         )
     kinds = {
         word + s: kind
@@ -317,7 +320,8 @@ def _events(
     conversions = happened.filter(pl.col(_KIND) == "conversion")
     if conversions.is_empty():
         raise InputError(
-            f"No event is a conversion{f': they are {quoted(sorted(other))}' if other else ''}. Name it with --label conversion=WORD."
+            f"No event is a conversion{f': they are {quoted(sorted(other))}' if other else ''}. Name it "
+            "with --label conversion=WORD."
         )
     if blank := conversions[_VALUE].null_count():
         raise InputError(f"Column {value!r} is blank on {counted(blank, 'conversion')}. Fill them in.")

@@ -79,7 +79,7 @@ def reproduce(
     seed: int = 0,
     reading: Reading | None = None,
 ) -> Reproduction:
-    """Build the benchmark from a ratings file, fit each method once on the training pairs, and judge it on the rest.
+    """Build the benchmark from ratings, fit each method once on the training pairs, and judge it.
 
     With the `paper` preset the networks are the authors', and every method fills the budget as theirs
     do. With `default` they are ours, and nothing is sent at a predicted loss. `labels` and `assignment`

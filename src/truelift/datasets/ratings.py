@@ -49,7 +49,8 @@ def read_ratings(source: Source, reading: Reading | None = None) -> pl.DataFrame
     )
     if (blank := len(ratings) - len(ratings.drop_nulls())) or len(ratings) < 100:
         raise InputError(
-            f"{table.name} has {counted(len(ratings))}, {blank:,} with a blank. It needs 100 or more, all whole."
+            f"{table.name} has {counted(len(ratings))}, {blank:,} with a blank. It needs 100 or more, all "
+            "whole."
         )
     return ratings.unique(["user", "item"], keep="last").sort("user", "item")
 

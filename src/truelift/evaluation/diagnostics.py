@@ -69,7 +69,7 @@ class Sensitivity:
 
 @dataclass(frozen=True, repr=False)
 class Diagnostics(Shown):
-    """`qini` is the extra conversions from sending down the uplift ranking. Lists are worst or lowest first."""
+    """`qini` is the extra conversions from sending down the uplift ranking."""
 
     strata: Strata
     balance: list[Balance]
@@ -92,13 +92,19 @@ class Diagnostics(Shown):
         how = {
             "random": "No feature predicts who was sent an offer, as in a random split.",
             "stated": "The chances of being sent an offer were given, and the log agrees with them.",
-            "learned": f"Features predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust for that.",
+            "learned": (
+                f"Features predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust "
+                "for that."
+            ),
         }[overlap.propensity]
         span = f" The chances run from {percent(overlap.lowest)} to {percent(overlap.highest)}."
         found.append((True, "Overlap", how + span * (overlap.highest - overlap.lowest > 0.01)))
         if self.balance:
             worst = self.balance[0]
-            text = f"The arms differ most in {worst.feature!r}: {worst.weighted:.2f} standard deviations after weighting"
+            text = (
+                f"The arms differ most in {worst.feature!r}: {worst.weighted:.2f} standard deviations "
+                "after weighting"
+            )
             found.append(
                 (worst.weighted < 0.1, "Balance", f"{text}, {worst.raw:.2f} before. Under 0.10 is good.")
             )

@@ -105,7 +105,10 @@ class Rules(Shown):
     def profile_block(self) -> Block:
         header = "", *(name.replace("_", " ") for name in self.profile[0].by_stratum), "separation"
         rows = [(t.name, *t.by_stratum.values(), f"{t.separation:+.2f}") for t in self.profile[:_SHOWN]]
-        note = "Medians and shares, by the model. Separation: coupon buyers minus always buyers, in standard deviations."
+        note = (
+            "Medians and shares, by the model. Separation: coupon buyers minus always buyers, in "
+            "standard deviations."
+        )
         return Block("Who is in each stratum", header, rows, [note])
 
     def blocks(self) -> list[Block]:

@@ -31,7 +31,10 @@ class Power(Shown):
 
     def blocks(self) -> list[Block]:
         form = percent if self.quantity == "uplift" else figure
-        title = f"Use {counted(self.rows)}, and hold out {percent(self.holdout)} ({round(self.rows * self.holdout):,})"
+        title = (
+            f"Use {counted(self.rows)}, and hold out {percent(self.holdout)} "
+            f"({round(self.rows * self.holdout):,})"
+        )
         note = (
             f"That measures {self.quantity} to within {form(self.precision)} either way, and detects "
             f"{form(self.detectable)} four times in five."

@@ -195,7 +195,8 @@ def _fit(learner: Any, matrix: Array, target: Array, weight: Array, rng: np.rand
     own.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
     if is_classifier(own) and (target.dtype != bool or not hasattr(own, "predict_proba")):
         raise InputError(
-            f"{type(own).__name__} cannot serve here: IPS and DR regress numbers, and OR needs chances. Give a regressor."
+            f"{type(own).__name__} cannot serve here: IPS and DR regress numbers, and OR needs chances. "
+            "Give a regressor."
         )
     if weight.min() == weight.max():
         return own.fit(matrix, target.astype(int if is_classifier(own) else float))

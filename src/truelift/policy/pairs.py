@@ -90,7 +90,8 @@ def _crossed(
     catalogue, block = goods.collect().drop(ROW), max(1, batch_rows(len(needs)) // max(size, 1))
     if (ids := values.text(catalogue[str(model.layout.roles.item)])).is_duplicated().any():
         raise InputError(
-            f"{items.name} lists {quoted(ids.filter(ids.is_duplicated()).unique().sort())} twice. Keep one row for each."
+            f"{items.name} lists {quoted(ids.filter(ids.is_duplicated()).unique().sort())} twice. Keep "
+            "one row for each."
         )
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:

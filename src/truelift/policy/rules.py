@@ -169,7 +169,10 @@ def as_sql(segments: Sequence[Segment], offers: Sequence[str], table: str, diale
     )
     source = ".".join(identifier(part, dialect) for part in table.split("."))
     choice = f"CASE{cases}\n  END" if cases else "NULL"
-    return f"SELECT * FROM (\n  SELECT t.*, {choice} AS truelift_offer\n  FROM {source} t\n) chosen\nWHERE truelift_offer IS NOT NULL"
+    return (
+        f"SELECT * FROM (\n  SELECT t.*, {choice} AS truelift_offer\n  FROM {source} t\n) chosen\nWHERE "
+        "truelift_offer IS NOT NULL"
+    )
 
 
 def grow(columns: Sequence[Column], bins: Array, worth: Array, depth: int) -> list[Segment]:

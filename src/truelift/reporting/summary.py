@@ -141,7 +141,8 @@ class Summary:
             spend = outcome.spend.estimate * self.scale
             if (waste := (outcome.waste * self.scale).clip(0, spend)).high:
                 lines.append(
-                    f"{name}: of {figure(spend)} spent, {waste.text()} goes to people who would have bought anyway."
+                    f"{name}: of {figure(spend)} spent, {waste.text()} goes to people who would have "
+                    "bought anyway."
                 )
         return lines or ["Nothing is paid to those who take the offer, so none of it is wasted."]
 

@@ -159,6 +159,9 @@ class Search:
             gram[np.ix_(live, live)] += design @ design.T
             moment[live] += design @ working[part]
         gram[np.diag_indices(len(terms))] *= 1 + 1e-5  # Above the rounding of single precision.
+        # Sampled and weighted rows are noisier than their curvature says.
+        credit = min(1.0, float(bend.sum() / (pull @ pull + 1e-9)))
+        gram, moment = credit * gram, credit * moment
         start = np.array([max(self.variance.get(term, 0.003), 1e-5) for term in terms])
         variance, trust = shrink(gram, moment, self._families(terms), start)
         kept = np.flatnonzero((trust > _KEPT) | [not term.shapes for term in terms])

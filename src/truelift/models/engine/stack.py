@@ -82,7 +82,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Stack:
-    """The fitted heads. `scales` bin, in turn, the id effects, the pilot, and the first head for later stacks."""
+    """The fitted heads. `scales` bin, in turn, the id effects, the pilot, and the result for later stacks."""
 
     factors: list[Factors]
     pilot: Regression | None

@@ -124,8 +124,9 @@ class CFMTL(_Neural):
             "term_weights": (5, 1, 1, 5, 5, 5),
             "propensity_weight": 0.5,
             "propensity_loss": "squared",
+            "propensity_floor": 0.1,
         }
-        return cls(**PAPER | own | {"propensity_floor": 0.1} | changes)
+        return cls(**PAPER | own | changes)
 
     def objective(self, offers: int) -> tuple[list[int], Any]:
         from truelift.models.neural import losses
