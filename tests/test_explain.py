@@ -48,7 +48,10 @@ def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
         for name in ("region", "member", "signed_up")
     )
     log = log.with_columns(
-        pl.when(rng.random(3000) < 0.2).then(np.nan).otherwise("average_basket").alias("average_basket")
+        pl.when(pl.Series(rng.random(3000) < 0.2))
+        .then(np.nan)
+        .otherwise("average_basket")
+        .alias("average_basket")
     )
     log = log.rename({"age": 'a"ge; --', "channel": "select"})
     from truelift.data.rows import Layout

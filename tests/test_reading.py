@@ -118,9 +118,10 @@ def read(tmp_path, text, names=("a", "b"), reading=None):
         ("a,b,a\n1,2,3\n", "2 columns named 'a'"),
         ("a,bb\n1,2\n", "no column 'b'. Did you mean 'bb'"),
         (" \n", "empty"),
+        ("a,b,*\n1,2,3\n", "like a pattern"),
         ("a,b," + ",".join(f"c{i}" for i in range(5000)) + "\n", "limit is 5,000"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused_by_its_fault(tmp_path, text, message):
     with pytest.raises(tl.InputError, match=message):

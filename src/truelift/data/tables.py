@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import glob
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -54,6 +55,9 @@ class Table:
                 f"{self.name} has {len(self.columns):,} columns, and the limit is {MAX_COLUMNS:,}. "
                 "Export fewer."
             )
+
+        if patterns := [name for name in self.columns if re.fullmatch(r"\*|\^.*\$", name)]:
+            raise InputError(f"{self.name} has a column named {quoted(patterns)}, like a pattern. Rename it.")
 
     def has(self, name: str) -> bool:
         return name_key(name) in self._by_key
@@ -187,7 +191,8 @@ def _joined(name: str, parts: list[_Part], reading: Reading, **more: Any) -> Tab
                 start += len(frame)
                 yield pl.DataFrame([rows, *frame[wanted]] if wanted else [rows])
 
-    columns = [column for column in parts[0].columns if column]
+    # A pandas index is saved with no name, or with one such as `Unnamed: 0` or `__index_level_0__`.
+    columns = [name for name in parts[0].columns if not re.fullmatch(r"|__\w+__|Unnamed: \d+", name)]
     if not columns:
         raise InputError(f"{name} has no columns. Check the export.")
     return Table(

@@ -75,6 +75,8 @@ def text(column: pl.Series) -> pl.Series:
             f"Column {column.name!r} holds {column.dtype} values, not one plain value a row. "
             "Flatten it, or leave it out with --ignore."
         )
+    if column.dtype == pl.Duration:
+        return column.dt.to_string()
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String).str.strip_chars().replace("", None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -244,6 +243,11 @@ def _flag_name(column: Column, place: int) -> str:
 
 
 def _median(column: Column, shares: Array) -> str:
+    """The middle of the median's bin. In an end bin, its edge: rounded outward if values are whole."""
     edges, known = np.asarray(column.edges), shares[1 : column.size].cumsum()
-    value = float(np.interp(known[-1] / 2, known[:-1], edges))
-    return str(dt.date(1970, 1, 1) + dt.timedelta(days=value)) if column.kind == "date" else figure(value)
+    whole = (edges % 0.5 == 0).all()
+    middles = [edges[0] - whole / 2, *(edges[1:] / 2 + edges[:-1] / 2), edges[-1] + whole / 2]
+    value = float(middles[known.searchsorted(known[-1] / 2)])
+    if column.kind == "date":
+        return str(np.datetime64(int(value), "D"))
+    return f"{value:,.0f}" if whole and abs(value) < 1e15 else figure(value)

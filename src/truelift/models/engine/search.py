@@ -65,7 +65,8 @@ class Search:
         shown = any(trust > _MATTERS for term, trust in self.trust.items() if term.head == head)
         return self.problem.heads[head].doubted and not shown
 
-    def grow(self, *, curves: bool = True, products: bool = True) -> None:
+    def grow(self, *, curves: bool = True, factors: int = _FACTORS) -> None:
+        """One round. Products are sought among that many `factors`."""
         pull, bend = self.problem.slopes(self.link)
         standings, elsewhere = self._standings()
         found: list[Term] = []
@@ -86,7 +87,7 @@ class Search:
             )
             room = int(_ROOM * self.width / (1 + self._doubted(head)))
             own = proposals.singles(room, elsewhere[head], curves=curves)
-            own += proposals.products(room, int(_FACTORS * self.width)) if products else []
+            own += proposals.products(room, int(factors * self.width)) if factors else []
             if self.problem.heads[
                 head
             ].doubted:  # It must not win a term only because the first head lacks it.

@@ -118,8 +118,8 @@ def fit_stack(
 
     # Id effects start from the features alone: other id effects know the outcomes of these rows.
     offer(data, sum(not axis.derived for axis in data.axes) if data.id_counts else None)
-    search.grow(curves=False, products=False)
-    search.grow(products=False)
+    search.grow(curves=False, factors=0)
+    search.grow(factors=0)
     factors: list[Factors] = []
     pilot = of_ids = of_pilot = of_result = None
     if data.id_counts:
@@ -128,8 +128,8 @@ def fit_stack(
         )
         of_ids, data = data.extend(columns)
         offer(data)
-        search.grow(curves=False, products=False)
-    search.grow()
+        search.grow(curves=False, factors=0)
+    search.grow(factors=64)  # Once widely, for pairs that matter only together.
     own = data
     if last and data.axes:
         pilot = search.dictionary.regression(search.weights, 1)
