@@ -103,7 +103,7 @@ def test_any_table_gives_valid_results_or_a_clear_refusal(seed, tmp_path):
             campaign,
             tl.Coupon(margin=[5, "30%", 0][seed % 3], cost=seed % 2),
             budget,
-            method=["auto", "cf-dr"][seed % 7 == 1],
+            method=["auto", "cf-dr"][seed % 10 in (1, 6)],
         )
         result.save(tmp_path)
         strata = tl.score(tl.load(tmp_path / "model.truelift"), log).select(STRATA).to_numpy()

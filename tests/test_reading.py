@@ -169,6 +169,7 @@ def test_numbers_as_people_type_them():
         "4 Mar 2026 1:30 PM",
         "Wed, March 4th, 2026 08:30 -0500",
         "2026/3/4 13:30",
+        "46085.5625",
     ],
 )
 def test_times_as_people_type_them(text):

@@ -183,7 +183,10 @@ class _Observer:
 
     def _answers(self, frame: pl.DataFrame) -> pl.DataFrame:
         roles = self.roles
-        fix = "Give a yes-or-no column as --outcome, and an amount of money as --revenue."
+        fix = (
+            "Give a yes-or-no column as --outcome, and an amount of money as --revenue. Remove any row "
+            "of totals."
+        )
         bought, engaged = values.yes_or_no(frame[roles.outcome], fix), pl.lit(1, pl.Int8)
         if roles.engagement:
             fix = "Give a yes-or-no column as --engagement, or leave that out."

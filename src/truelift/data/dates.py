@@ -19,6 +19,7 @@ _MOMENT = (
     r"\s*(?<half>am|pm)?\s*(?<utc>z|utc|gmt)?"
     r"(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?)?$"
 )
+_EXCEL_EPOCH = 25_569
 _LAST_SHORT_YEAR = 39  # 39 is 2039, and 40 is 1940.
 
 
@@ -47,7 +48,10 @@ def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series
             return column.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
         return pl.select(_in_utc(pl.lit(column.cast(pl.Datetime("us"))), zone)).to_series()
     distinct = column.unique(maintain_order=True)
-    words = present(distinct)
+    words = present(distinct).str.replace(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", "$1-$2-$3")
+    if words.str.contains(r"^\d{5}(\.\d+)?$").all():  # Excel's count of days, where the format was lost.
+        seconds = ((words.cast(pl.Float64) - _EXCEL_EPOCH) * 86_400).round().cast(pl.Int64)
+        words = pl.from_epoch(seconds).dt.to_string("%F %T")
     orders = date_orders(words, zone)
     if not orders:
         readable = _read(words, reading.date_order or "dmy", zone).is_not_null() | words.is_null()

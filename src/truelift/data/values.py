@@ -70,13 +70,11 @@ class Reading:
 
 def text(column: pl.Series) -> pl.Series:
     """Trimmed text, the same whichever format held it: the number 7.0 is `7`. Blanks are null."""
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         raise InputError(
-            f"Column {column.name!r} holds {column.dtype} values, not one plain value a row. "
-            "Flatten it, or leave it out with --ignore."
+            f"Column {column.name!r} holds {column.dtype} values, which cannot be read as text. "
+            "Convert it, or leave it out with --ignore."
         )
-    if column.dtype == pl.Duration:
-        return column.dt.to_string()
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return column.cast(pl.String).str.strip_chars().replace("", None)
@@ -86,13 +84,13 @@ def labels(column: pl.Series) -> pl.Series:
     """What a label is matched by: `North ` is `north`, and `1.0` is `1`."""
     distinct = column.unique()
     keys = text(distinct).str.to_lowercase().str.replace_all(r"\s+", " ")
-    keys = keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1").str.normalize("NFC")
+    keys = keys.str.normalize("NFKC").str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1").str.replace(r"(\pL)\.$", "$1")
     return column.replace_strict(distinct, keys.replace(BLANK, None), return_dtype=pl.String)
 
 
 def present(column: pl.Series) -> pl.Series:
     """Lower-case text, with every spelling of a missing value made null."""
-    return text(column).str.to_lowercase().replace(MISSING, None)
+    return text(column).str.normalize("NFKC").str.to_lowercase().replace(MISSING, None)
 
 
 def read_numbers(words: pl.Series, decimal: str) -> pl.Series:

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from truelift.cells import Array
 from truelift.feedback import InputError
@@ -91,13 +92,7 @@ def train(
     }
     average, best = ({name: w.detach().clone() for name, w in weights.items()} for _ in range(2))
     decay = {name: _decay(name, w, schedule, size) for name, w in weights.items()}
-    optimiser = torch.optim.Adam(
-        weights.values(),
-        schedule.learning_rate,
-        (schedule.momentum, 0.999),
-        fused=True,
-        capturable=device.type == "cuda",
-    )
+    descend = _adam(list(weights.values()), schedule)
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
     def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | int = 1) -> Tensor:
@@ -116,9 +111,7 @@ def train(
         parts = list(weights.values())
         gradients = torch.autograd.grad(losses(weights, rows, known).sum(), parts)
         with torch.no_grad():
-            for w, gradient, pull in zip(parts, gradients, decay.values(), strict=True):
-                w.grad = torch.addcmul(gradient, w, pull)
-            optimiser.step()
+            descend(list(map(torch.addcmul, gradients, parts, decay.values())))
             torch._foreach_lerp_(list(average.values()), parts, pace)
 
     queues, run = [_batches(own, batch, generator) for own in fitting], None
@@ -143,6 +136,26 @@ def train(
     return [
         Network(architecture, {n: w[k].cpu().numpy().copy() for n, w in best.items()}) for k in range(count)
     ]
+
+
+def _adam(weights: list[Tensor], schedule: Schedule) -> Callable[[list[Tensor]], None]:
+    """Torch's functional Adam. Its optimiser class imports a compiler, which takes seconds."""
+    means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(2))
+    counts = [w.new_zeros(()) for w in weights]
+    rates: dict[str, Any] = {
+        "lr": schedule.learning_rate,
+        "beta1": schedule.momentum,
+        "beta2": 0.999,
+        "eps": 1e-8,
+    }
+    rates |= {
+        "weight_decay": 0,
+        "amsgrad": False,
+        "maximize": False,
+        "fused": True,
+        "capturable": weights[0].is_cuda,
+    }
+    return lambda gradients: adam(weights, gradients, means, squares, [], counts, **rates)
 
 
 def _decay(name: str, weights: Tensor, schedule: Schedule, rows: int) -> Tensor:
