@@ -95,6 +95,8 @@ def test_the_demo_shows_the_truth_inside_its_interval(command, tmp_path):
         (("--margin", 1, "--budget", "0.3"), "A share is 30%"),
         (("--margin", 1, "--budget", "lots"), "--budget"),
         (("--margin", -1), "zero or more"),
+        (("--margin", 1, "--spend", 50), "the offer is free"),
+        (("--margin", 1, "--cost", 1, "--spend", "3.000"), "plain number"),
         (("--margin", 1, "--cost", "gift=3"), "the offers are 'coupon'"),
         (("--margin", 1, "--incentive", "points"), "coupon or cash"),
     ],
@@ -152,3 +154,14 @@ def test_every_help_has_an_example_and_loads_no_heavy_library(command):
     )
     assert done.returncode == 0
     assert not any(name in done.stderr for name in ("numpy", "polars"))
+
+
+def test_a_later_log_may_name_its_treatment_otherwise(command, shop, saved, tmp_path):
+    shop.log.with_columns(send=pl.col("group") == "coupon").drop("group").write_csv(tmp_path / "next.csv")
+    renamed = command(
+        "evaluate", saved / "model.truelift", tmp_path / "next.csv", "--treatment", "send", *TERMS, "--json"
+    )
+    assert (
+        renamed.json
+        == command("evaluate", saved / "model.truelift", saved / "log.csv", *TERMS, "--json").json
+    )

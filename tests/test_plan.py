@@ -95,3 +95,14 @@ def test_an_untidy_audience_is_matched_by_name_with_a_notice(model, shop, caplog
 def test_an_audience_without_a_feature_is_refused(model, shop):
     with pytest.raises(tl.InputError, match="no column 'channel'"):
         tl.score(model, shop.audience.drop("channel"))
+
+
+def test_stale_dates_and_repeated_ids_bring_a_notice(model, shop, caplog):
+    tl.plan(model, shop.audience, COUPON)
+    assert not caplog.text
+    later = shop.audience.with_columns(
+        pl.col("signed_up").dt.offset_by("1y"), customer=pl.int_range(2000) // 2
+    )
+    tl.plan(model, later, COUPON)
+    assert "Dates in 'signed_up'" in caplog.text
+    assert "--per-user 1" in caplog.text

@@ -115,5 +115,7 @@ def test_totals_follow_the_audience(shop):
     )
     earned = COUPON.money(shop.audience_truth[lapsed], ["x"], {}).profit[result.plan["send"].to_numpy()].sum()
     total = result.report.summary.total("profit")
-    assert result.report.summary.evaluation.share_sent < 0.2 < 200 / lapsed.sum()
+    everyone = result.report.summary.evaluation.blanket["coupon"].profit * result.report.summary.scale
+    assert everyone.low < COUPON.money(shop.audience_truth[lapsed], ["x"], {}).profit.sum() < everyone.high
+    assert everyone.low > 0  # On the log as it is, sending to everyone loses money.
     assert total.low < earned < total.high

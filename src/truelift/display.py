@@ -63,4 +63,9 @@ def figure(value: float) -> str:
 
 
 def percent(value: float) -> str:
-    return f"{value:.1%}" if abs(value) >= 0.01 or not value else f"{figure(100 * value)}%"
+    """To a tenth of a point, or to two significant digits where that is finer."""
+    return (
+        f"{value:.1%}"
+        if not 1e-9 < abs(value) < 0.00995
+        else f"{value:.{-1 - math.floor(math.log10(abs(value)))}%}"
+    )

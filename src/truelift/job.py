@@ -13,6 +13,7 @@ from truelift.data.tables import Source, open_table
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.heldout import HeldOut
+from truelift.evaluation.matching import matched
 from truelift.evaluation.policies import Judge
 from truelift.feedback import listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
@@ -23,7 +24,7 @@ from truelift.policy.audience import open_audience, predicted
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.live import Policy
 from truelift.policy.planning import Plan, decide, experiment_for
-from truelift.policy.sends import Valuation
+from truelift.policy.sends import Valuation, check_terms
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
 
@@ -77,7 +78,7 @@ def run(
     """
     with listening() as notices:
         roles, table = campaign.roles, campaign.table
-        incentive.check(campaign.arms.offers, revenue=bool(roles.revenue))
+        check_terms(incentive, budget, campaign.arms.offers, roles)
         table.find(incentive.columns, " to read an amount from")
         if audience is not None:
             needs = [*campaign.features, *roles.identifiers]
@@ -95,6 +96,8 @@ def run(
             plan = decide(model, table, predicted(model, table, incentive.columns), valuation, experiment)
         if audience is not None or experiment:
             limits = _same_cutoff(held, judge, plan.policy)
+        if audience is not None:
+            held = matched(held, judge, table, plan.rows)
         summary = Summary.of(held, judge, notices, plan, limits)
         return Result(model, plan, Report(summary, [*campaign.table.paths, *table.paths]))
 

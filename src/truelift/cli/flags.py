@@ -1,5 +1,6 @@
 """The groups of flags that commands share, and the library objects that they stand for."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -32,9 +33,14 @@ Texts = list[str] | None
 def number(text: str, name: str) -> float:
     """A flag's value: `0.3` and `30%` are the same."""
     try:
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d00", text.strip()):  # Three thousand, or three?
+            raise ValueError
         return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
-        raise InputError(f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}.") from None
+        raise InputError(
+            f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}."
+            + " For money, use --spend." * (name == "--budget")
+        ) from None
 
 
 def optional(text: str | None, name: str) -> float | None:
@@ -130,8 +136,15 @@ class LaterLogFlags:
         Texts, flag("[ARM=]NUMBER|COL|learn", "This log's chance of a send. Default: as in fit.")
     ] = None
 
+    treatment: Annotated[str | None, flag("COL", "This log's treatment column. Default: as in fit.")] = None
+    control: Annotated[str | None, flag("VALUE", "Its arm that got no offer.")] = None
+
     def campaign(self, model: "Model", log: Path, files: FileFlags) -> "tl.Campaign":
         roles = model.layout.roles
+        if self.treatment:
+            roles = replace(roles, treatment=self.treatment, control=None, offers=(), propensity=None)
+        if self.control is not None:
+            roles = replace(roles, control=self.control)
         if self.propensity:
             roles = replace(roles, propensity=_propensity(self.propensity))
         return tl.Campaign.like(log, roles, files.reading())

@@ -130,7 +130,10 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
 
 def likeliest_deciders(layout: Layout, rows: Rows, flag: Array) -> list[str]:
     """The features that best explain a flag, for a message."""
-    shares = {column.name: explained(bins, flag) for column, bins in _binned(layout, rows)}
+    shares = {
+        column.name: explained(bins // (1 + 15 * (column.size > 64 and column.kind != "label")), flag)
+        for column, bins in _binned(layout, rows)
+    }
     best = max(shares.values(), default=0)
     names = [name for name in sorted(shares, key=lambda n: -shares[n]) if shares[name] > best / 3]
-    return names[:5] if best > 0.02 else layout.encoder.names
+    return names[:5] if best > 0.001 else layout.encoder.names

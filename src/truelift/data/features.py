@@ -188,6 +188,9 @@ class Encoder:
             for special in (MISSING, OTHER) if column.kind == "label" else (MISSING,):
                 if not np.asarray(column.shares)[special]:
                     counts[column.name] += np.count_nonzero(bins == special)
+            if column.kind == "date":  # Dates after the log's all fall in its last bin.
+                late, usual = np.count_nonzero(bins == column.size - 1), np.asarray(column.shares)[-1]
+                counts[column.name] += late * (late > 5 + (3 * usual + 0.02) * len(bins))
         for column, ids in zip(self.indexed, x.ids.T, strict=True):
             if column.kind == "id":
                 counts[column.name] = np.count_nonzero(ids == 0)

@@ -13,7 +13,7 @@ from truelift.cells import Array, Cells
 from truelift.data import values
 from truelift.data.campaign import ARM, BOUGHT, ENGAGED, GIVEN, REVENUE, Campaign
 from truelift.data.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Features, Side, learn_column
-from truelift.data.roles import Arms, Roles
+from truelift.data.roles import Arms, Roles, arm_keys
 from truelift.data.shards import ROW, Shards, pack, unpack
 from truelift.data.sheets import name_key
 from truelift.data.values import Reading
@@ -134,7 +134,9 @@ class Layout:
         if within is not None:
             usable = {name_key(name) for name in (*within, *roles.named_features)}
             if absent := [name for name in names if name_key(name) not in usable]:
-                notice(f"The audience lacks {quoted(absent)}, so the model does without.")
+                spare = [name for name in within if not campaign.table.has(name)]
+                hint = f" If it has them as {quoted(spare)}, rename those." * bool(spare)
+                notice(f"The audience lacks {quoted(absent)}, so the model does without.{hint}")
             names = [name for name in names if name not in absent]
         share = min(_SURVEY_ROWS, _SURVEY_CELLS / (len(names) + 1)) / len(campaign)
         survey = campaign.observed(names).map(lambda f: f.filter(_luck(f, seed, "survey") < share))
@@ -160,7 +162,9 @@ class Layout:
 
         With `sample`, a log too large to fit is thinned, and each row has a `WEIGHT`.
         """
-        shards = campaign.observed([*self.encoder.names, *self.roles.identifiers, *carry], self.arms)
+        shards = campaign.observed(
+            [*self.encoder.names, *self.roles.identifiers, *carry], self._arms_in(campaign)
+        )
         if sample and len(campaign) > FIT_ROWS:
             shards = _thinned(shards, campaign, self.seed)
         reading = campaign.table.reading
@@ -168,6 +172,18 @@ class Layout:
         if not self.distinct:
             shards = shards.regroup(KEY).map(_number_twins)
         return shards.map(self._fold)
+
+    def _arms_in(self, campaign: Campaign) -> Arms:
+        """A log's arms in this layout's order. A control, or a lone offer, may go by another label."""
+        ours, theirs = self.arms.offers, campaign.arms
+        if len(ours) == len(theirs.offers) == 1:
+            return theirs
+        if sorted(arm_keys(pl.Series(ours))) != sorted(arm_keys(pl.Series(theirs.offers))):
+            raise InputError(
+                f"The log's offers are {quoted(theirs.offers, 20)}, but the model's are "
+                f"{quoted(ours, 20)}. Label them alike."
+            )
+        return Arms(theirs.control, ours)
 
     def _encode(self, frame: pl.DataFrame, reading: Reading, carry: Sequence[str]) -> pl.DataFrame:
         x, roles = self.encoder.encode(frame, reading), self.roles
@@ -191,17 +207,10 @@ class Layout:
         return Rows.of(self.rows(campaign, sample=True).collect().sort(KEY, ARM, ENGAGED, BOUGHT))
 
     def campaign(self, log: Any, reading: Reading | None = None) -> Campaign:
-        """A log to be judged by a model with this layout. Its arms must be the model's."""
+        """A log to be judged by a model with this layout."""
         roles = replace(self.roles, user_features=(), item_features=())
         campaign = log if isinstance(log, Campaign) else Campaign.like(log, roles, reading)
         campaign.table.find([*self.encoder.names, *roles.identifiers], ", which the model needs")
-        theirs = [campaign.arms.control, *campaign.arms.offers]
-        numbers = self.arms.numbers(pl.Series(theirs)).fill_null(-1).to_list()
-        if numbers[0] or sorted(numbers) != list(range(len(self.arms.offers) + 1)):
-            raise InputError(
-                f"The log's arms are {quoted(theirs, 21)}, but the model's are "
-                f"{quoted([self.arms.control, *self.arms.offers], 21)}. Label them alike."
-            )
         for role in ("engagement", "revenue"):
             if bool(getattr(roles, role)) != bool(getattr(campaign.roles, role)):
                 raise InputError(f"Give the {role} column to both the model and the log, or neither.")

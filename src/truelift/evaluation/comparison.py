@@ -24,7 +24,7 @@ from truelift.evaluation.policies import Judge, sample_limits
 from truelift.evaluation.profit import Outcome, plan_cutoffs
 from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import uniform
-from truelift.models.fitting import fit
+from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
 from truelift.policy.allocation import place_within
 from truelift.policy.audience import of_offer
@@ -97,7 +97,7 @@ def compare(
         raise InputError(f"{quoted(odd)} needs exactly one value for each row of the log.")
     columns = [name for name in names[1:] if name not in arrays]
     campaign.table.find(columns)
-    model = model or fit(campaign.without(columns), seed=seed)
+    model = model or fit_aside(campaign.without(columns), seed=seed)
     valuation = Valuation.of(model, incentive, budget, seed)
     held = HeldOut.of(model, campaign, [*incentive.columns, *columns])
     judge = Judge(valuation, held.reading)

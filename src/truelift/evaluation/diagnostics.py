@@ -140,8 +140,10 @@ class Diagnostics(Shown):
             (percent(b.share), percent(b.predicted), *b.observed.cells(percent)) for b in self.calibration
         ]
         header = "share of rows", "predicted", "held out", "95% interval"
+        qini = [(percent(p.share_sent), *(p.conversions * 1000).cells()) for p in self.qini[3::4]]
         return [
             Block("Checks", notes=checks),
+            Block("Qini: extra conversions", ("sent to", "per 1,000 rows", "95% interval"), qini),
             Block("Uplift, from the lowest predicted to the highest", header, rows),
         ]
 

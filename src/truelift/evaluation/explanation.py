@@ -92,14 +92,14 @@ class Rules(Shown):
         ]
         return lines or ["No simple segment pays within the budget."]
 
-    def profit_block(self) -> Block:
+    def profit_block(self, scale: float = 1000, unit: str = "per 1,000 rows") -> Block:
         figures = {
             "These rules": self.profit,
             "The full model": self.model_profit,
             "Difference": self.shortfall,
         }
-        rows = [(name, *(value * 1000).cells()) for name, value in figures.items()]
-        return Block("Held-out profit", ("", "per 1,000 rows", "95% interval"), rows)
+        rows = [(name, *(value * scale).cells()) for name, value in figures.items()]
+        return Block("Held-out profit", ("", unit, "95% interval"), rows)
 
     def profile_block(self) -> Block:
         header = "", *(name.replace("_", " ") for name in self.profile[0].by_stratum), "separation"

@@ -24,13 +24,13 @@ def empirical_bernstein(mean: float, variance: float, span: float, n: int, risk:
 def profit_lower_bound(
     held: HeldOut, judge: Judge, profit: Callable[[Piece], Array], risk: float = 0.05
 ) -> float | None:
-    """None where an amount is a share of the order, which has no limit.
+    """None where an amount is a share of the order, which has no limit, or the rows are weighted.
 
     The rows of a fold are independent given the other folds, so each fold is bounded with its part
     of the risk. The span is what the amounts and the propensities allow, not what was observed.
     """
     incentive, offers = judge.valuation.incentive, held.model.offers
-    if incentive.uses_revenue:
+    if incentive.uses_revenue or held.weights:
         return None
 
     def widest(frame: pl.DataFrame) -> float:

@@ -16,7 +16,7 @@ from truelift.data.rows import CLUSTER, FOLD, KEY, PROPENSITY, Rows
 from truelift.data.shards import Shards, pack, unpack
 from truelift.data.tables import Source
 from truelift.data.values import Reading
-from truelift.evaluation.moments import Moments
+from truelift.evaluation.moments import ROWS, Moments
 from truelift.hashing import uniform
 from truelift.models.model import Model
 from truelift.models.propensity import Assignment, assignment_of, supported
@@ -61,6 +61,7 @@ class HeldOut:
     campaign: Campaign
     assignment: Assignment
     everyone: Shards
+    weights: Callable[[Piece], Array] | None = None
 
     @classmethod
     def of(
@@ -101,12 +102,16 @@ class HeldOut:
 
     def moments_by(self, scores: Scores, group: Callable[[Piece], Any] | None) -> dict[Any, Moments]:
         """The moments of the scores in each group of rows."""
-        offers = len(self.model.offers)
+        offers, weights = len(self.model.offers), self.weights
 
         def summarise(frame: pl.DataFrame) -> dict[Any, Moments]:
             found: dict[Any, Moments] = {}
             for piece in _pieces(frame, offers):
-                found = _merged(found, _summarise(piece, scores(piece), group))
+                own = scores(piece)
+                if weights:
+                    weight = weights(piece)
+                    own = {ROWS: weight, **{name: weight * score for name, score in own.items()}}
+                found = _merged(found, _summarise(piece, own, group))
             return found
 
         return self.supported.gather(summarise, _merged)

@@ -63,12 +63,13 @@ class Moments:
 
     @classmethod
     def of(cls, scores: Mapping[Hashable, Array], cluster: Array) -> Moments:
-        """The rows of a cluster must be next to each other."""
-        matrix = np.array([np.ones(len(cluster)), *scores.values()], float)
+        """The rows of a cluster must be next to each other. A score named `ROWS` is their weight."""
+        scores = {ROWS: np.ones(len(cluster)), **scores}
+        matrix = np.array([*scores.values()], float)
         starts = np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
         if len(starts) < len(cluster):
             matrix = np.add.reduceat(matrix, starts, axis=1)
-        return cls([ROWS, *scores], matrix.sum(axis=1), matrix @ matrix.T, len(starts))
+        return cls([*scores], matrix.sum(axis=1), matrix @ matrix.T, len(starts))
 
     def __add__(self, other: Moments) -> Moments:
         return Moments(

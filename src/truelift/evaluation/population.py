@@ -19,7 +19,7 @@ from truelift.evaluation.moments import Estimate, Moments, plain, shown
 from truelift.evaluation.theory import hoeffding, worst_swing
 from truelift.feedback import InputError, counted, notice
 from truelift.models.auto import Auto
-from truelift.models.fitting import fit
+from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
 
 MAX_SEGMENTS = 10_000
@@ -118,7 +118,7 @@ def strata(campaign: Campaign, *, by: str | None = None, model: Model | None = N
         model: Reuse a fitted model. Otherwise a quick one is fitted, to adjust for the features.
         seed: Sets the folds.
     """
-    model = model or fit(campaign, Auto(effort="fast"), seed=seed)
+    model = model or fit_aside(campaign, Auto(effort="fast"), seed=seed)
     return strata_of(HeldOut.of(model, campaign, [by] if by else []), by)
 
 

@@ -70,7 +70,7 @@ def power(
     """
     buying = base_rate + uplift
     if not (0 < base_rate < 1 and 0 < buying < 1):
-        raise InputError("--base-rate, and it plus --uplift, must lie between 0% and 100%.")
+        raise InputError("--base-rate, and it plus --uplift, must lie between 0 and 1. Write 15% or 0.15.")
     if (
         not (precision or rows)
         or min(precision or 1, rows or 1, offers) <= 0

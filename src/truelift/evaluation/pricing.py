@@ -20,7 +20,7 @@ from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, Moments, plain, shown
 from truelift.evaluation.population import OfferStrata, read_strata, segment_moments, strata_scores
 from truelift.feedback import InputError
-from truelift.models.fitting import fit
+from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
 from truelift.policy.allocation import untied
 from truelift.policy.audience import amounts
@@ -189,7 +189,7 @@ def price(
         raise InputError("--reach is a share of the rows, such as 50%.")
     carry = [*terms.columns, *([by] if by else [])]
     campaign.table.find(carry)
-    held = HeldOut.of(model or fit(campaign, seed=seed), campaign, carry)
+    held = HeldOut.of(model or fit_aside(campaign, seed=seed), campaign, carry)
     test = AssumptionTest.of(held)
     scores = _Scores(terms, basis, bid, by, held.reading, test, _bars(held.sample, by, reach))
     groups = segment_moments(held, scores, by) if by else {ALL: held.moments(scores)}

@@ -128,13 +128,15 @@ class Evaluation(Shown):
                 notes,
             ),
             Block(
-                "Extra profit of this plan over",
+                "How much more this plan earns than",
                 header,
                 [(self.baseline_name(name), *(gain * 1000).cells()) for name, gain in self.baselines.items()],
             ),
         ]
 
     def baseline_name(self, name: str) -> str:
+        if self.baselines[name].low == self.baselines[name].high == 0 and self.share_sent:
+            return f"{BASELINES[name]} (the same rows)"
         return BASELINES[name] + (f" ({self.best_single_offer})" if name == "best_single_offer" else "")
 
 

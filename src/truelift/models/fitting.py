@@ -12,7 +12,7 @@ import numpy as np
 from truelift.data import checks
 from truelift.data.campaign import Campaign
 from truelift.data.rows import FOLDS, Layout, Rows
-from truelift.feedback import InputError, notice
+from truelift.feedback import InputError, notice, quoted
 from truelift.models.learners import NCF
 from truelift.models.method import Method, cross_fit
 from truelift.models.model import Fold, Model
@@ -85,6 +85,13 @@ def fit(
     folds = list(map(Fold, chosen.learn_folds(rows, layout), orders))
     arm_rows = np.bincount(campaign.cells["arm"], campaign.cells["rows"]).astype(int).tolist()
     return Model(chosen.name, chosen.ranking, layout, folds, arm_rows, _order_spread(rows))
+
+
+def fit_aside(campaign: Campaign, method: str | Method = "auto", *, seed: int = 0) -> Model:
+    """A fit that the user will not see, and so must be told the features of."""
+    model = fit(campaign, method, seed=seed)
+    notice(f"Adjusting for these features: {quoted(model.features, 60) or 'none'}.")
+    return model
 
 
 def _order_spread(rows: Rows) -> float:

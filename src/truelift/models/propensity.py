@@ -107,6 +107,13 @@ def check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
             f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
             "that is how the offer was assigned, the next campaign needs a random holdout."
         )
+    if trial and trial.stacks and layout.encoder.binned and separation > 0.51:
+        notice(
+            "Features predict who was sent an offer (most of all "
+            f"{quoted(checks.likeliest_deciders(layout, rows, treated), 3)}), "
+            "and estimates adjust for that. If the split was random, they were recorded after the send: "
+            "use --ignore."
+        )
     if (thin := np.average(~comparable, weights=rows.weight)) > 0.002:
         names = checks.likeliest_deciders(layout, rows, ~comparable)
         notice(

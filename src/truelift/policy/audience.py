@@ -17,7 +17,7 @@ from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading
 from truelift.data.writing import write_table
 from truelift.economics import Incentive
-from truelift.feedback import InputError, counted, notice
+from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, refuse_overwrite
 from truelift.hashing import mix
 from truelift.models.model import Model
@@ -95,6 +95,11 @@ def predicted(
         notice(
             f"New values, or blanks where the log had none, in {', '.join(odd[:8])}"
             f"{' and more' if len(odd) > 8 else ''}. Those rows are scored by their other features."
+        )
+    if late := [c.name for c, n in zip(encoder.columns, counts, strict=True) if n and c.kind == "date"]:
+        notice(
+            f"Dates in {quoted(late)} are compared with the log's as they stand. If what matters is how "
+            "long ago they were, give both tables a column of days instead, and fit again."
         )
     return shards.map(lambda frame: frame.drop(_UNFAMILIAR))
 

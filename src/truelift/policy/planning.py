@@ -17,7 +17,7 @@ from truelift.data.tables import Source, Table
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure
 from truelift.economics import Incentive
-from truelift.feedback import InputError, counted
+from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
 from truelift.models.model import Model
 from truelift.policy import audience as scored
@@ -92,7 +92,11 @@ class Plan(Shown):
             Block(
                 f"Send to {self.sent:,} of {counted(self.rows)} ({self.sent / self.rows:.1%})",
                 rows=[(offer, f"{n:,}") for offer, n in self.sends.items() if len(self.sends) > 1],
-                notes=[f"Expected spend {figure(self.spend)}; likely between {low} and {high}."],
+                notes=[
+                    f"Expected spend {figure(self.spend)}; likely between {low} and {high}."
+                    if self.sent
+                    else "Within the budget, no row is expected to earn more than it costs, at these amounts."
+                ],
             )
         ]
 
@@ -151,6 +155,9 @@ def decide(
         raise InputError(f"{table.name} has a header but no rows. Check the export.")
     limits, offers = valuation.budget.limits(rows), model.offers
     step = _Step(valuation, experiment, model.ranking, scored.identifiers(model, table), table.reading, rows)
+    uncapped = limits.per_user is None and step.ids == [model.layout.roles.id]
+    if uncapped and predicted.total(lambda frame: frame[CLUSTER].n_unique() < len(frame)):
+        notice("Some ids repeat, and each of their rows may get an offer. For one each, add --per-user 1.")
     if limits.per_user:
         predicted = predicted.regroup(CLUSTER)
     contest = predicted.map(step.contest).keep()

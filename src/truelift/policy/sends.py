@@ -4,15 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
 from truelift.cells import Array, Cells
-from truelift.economics import Incentive, Money, priced
+from truelift.data.roles import Roles
+from truelift.economics import Cash, Coupon, Incentive, Money, priced
+from truelift.feedback import InputError, notice
 from truelift.models.method import Ranking
 from truelift.models.model import Model
 from truelift.policy.allocation import Candidates, eligible, untied
 from truelift.policy.budget import Budget
+
+
+def check_terms(incentive: Incentive, budget: Budget | None, offers: list[str], roles: Roles) -> None:
+    """Refuse, before any long work, money that does not suit a campaign."""
+    if not (isinstance(incentive, Coupon | Cash) and isinstance(budget, Budget | None)):
+        raise InputError(
+            f"Got {type(incentive).__name__} and {type(budget).__name__}. Give the incentive as "
+            "Coupon(margin=..., cost=...) or Cash(...), and then the budget as Budget(share=...)."
+        )
+    incentive.check(offers, revenue=bool(roles.revenue))
+    if (
+        budget
+        and budget.spend is not None
+        and not any(cost or send for _, cost, send in incentive.terms(offers))
+    ):
+        raise InputError("--spend limits nothing, as the offer is free. Give its --cost or --send-cost.")
+    if len(offers) > 1 and isinstance(incentive.cost, Real) and incentive.cost:
+        notice(
+            f"Every offer is costed at {incentive.cost:g}. If they differ, give --cost ARM=AMOUNT for each."
+        )
 
 
 @dataclass(frozen=True)
@@ -28,7 +51,7 @@ class Valuation:
 
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
-        incentive.check(model.offers, revenue=bool(model.layout.roles.revenue))
+        check_terms(incentive, budget, model.offers, model.layout.roles)
         return cls(model.offers, model.arm_rows, model.order_spread, incentive, budget or Budget(), seed)
 
     def money(self, cells: Cells, amounts: Mapping[str, Array]) -> Money:

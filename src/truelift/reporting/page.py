@@ -41,7 +41,7 @@ class Report(Shown):
             s=self.summary,
             charts=charts,
             stops=_stops(self.summary),
-            terms=_terms(self.summary),
+            terms=_terms(self.summary, self.inputs),
         )
 
     def save(self, path: PathLike) -> None:
@@ -59,7 +59,13 @@ class Report(Shown):
             *([summary.totals(), summary.gains()] if summary.sent else []),
             Block("Free riders", notes=summary.waste()),
             *(
-                [Block("In short", notes=summary.rules.lines())]
+                [
+                    Block(
+                        "Simpler rules, which earn about "
+                        f"{figure(summary.rules.profit.estimate * summary.scale)}",
+                        notes=summary.rules.lines(),
+                    )
+                ]
                 if summary.rules and summary.rules.segments
                 else []
             ),
@@ -139,7 +145,7 @@ def _stops(summary: Summary) -> list[dict[str, Any]]:
     return stops
 
 
-def _terms(summary: Summary) -> list[tuple[str, str]]:
+def _terms(summary: Summary, inputs: list[Any]) -> list[tuple[str, str]]:
     def said(value: Any) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{said(amount)} for {offer}" for offer, amount in value.items())
@@ -160,6 +166,7 @@ def _terms(summary: Summary) -> list[tuple[str, str]]:
         ("Cost of the offer", f"{said(incentive.cost)}, paid {paid}"),
         ("Cost of a send", said(incentive.send_cost)),
         ("Budget", "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none"),
+        ("Files", quoted(dict.fromkeys(path.name for path in inputs)) or "tables in memory"),
         ("Method", summary.model.method),
         ("Features used", ", ".join(summary.model.features) or "none"),
     ]

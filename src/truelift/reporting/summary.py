@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from truelift.display import Block, figure, percent
@@ -44,7 +44,8 @@ class Summary:
         limits: Limits | None = None,
     ) -> Summary:
         valuation, evaluation = judge.valuation, evaluate_held_out(held, judge, limits)
-        diagnostics = diagnose_held_out(held, judge, strata_of(held), evaluation, limits)
+        log = replace(held, weights=None)
+        diagnostics = diagnose_held_out(log, judge, strata_of(log), evaluation, limits)
         readable = held.model.layout.encoder.binned and not valuation.budget.per_user
         rules = rules_held_out(held, judge, limits=limits) if readable else None
         return cls(
@@ -156,7 +157,7 @@ class Summary:
         rows = [
             (own.baseline_name(name), *(gain * self.scale).cells()) for name, gain in own.baselines.items()
         ]
-        return Block("Extra profit of this plan over", ("", "total", "95% interval"), rows)
+        return Block("How much more this plan earns than", ("", "difference", "95% interval"), rows)
 
     def to_dict(self) -> dict[str, Any]:
         totals = {metric: plain(self.total(metric)) for metric in ("profit", "spend", "conversions")}
