@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from conftest import COUPON, SHOP, SIMULATED, covers, table_a
 from scipy.stats import binom
+from sklearn.linear_model import Ridge
 
 import truelift as tl
 from truelift.cells import identify
@@ -115,3 +116,20 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
         errors.append([1.96 * (e.estimate - truth) / (e.high - e.estimate) for e, truth in pairs])
     assert (abs(np.array(errors)) < 1.96).sum(axis=0).min() >= binom.ppf(0.002, 30, 0.95)
     assert 0.8 < np.sqrt(np.mean(np.square(errors))) < 1.2
+
+
+def test_a_cap_for_each_user_does_not_bias_the_estimate():
+    """A user's rows lie in different folds, so each row's outcome has taught its rivals' scores."""
+    coupon, budget, errors = tl.Coupon(margin=1, cost=0.2), tl.Budget(per_user=1), []
+    for seed in range(6):
+        world = simulate(
+            Scenario(6000, features=8, shape="linear", buy_rate=0.3, engagement=False, effect=0.6), seed=seed
+        )
+        log = world.log.with_columns(user=pl.int_range(6000) // 8)
+        campaign = tl.Campaign(log, treatment="arm", outcome="bought", user="user")
+        model = tl.CFDR(Ridge()).fit(campaign)
+        sent = tl.plan(model, log, coupon, budget)["send"].to_numpy()
+        truth = (coupon.money(world.log_truth, ["x"], {}).profit[:, 0] * sent).mean()
+        found = tl.evaluate(model, campaign, coupon, budget).profit
+        errors.append(1.96 * (found.estimate - truth) / (found.high - found.estimate))
+    assert np.sqrt(np.mean(np.square(errors))) < 1.5

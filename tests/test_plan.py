@@ -106,3 +106,24 @@ def test_stale_dates_and_repeated_ids_bring_a_notice(model, shop, caplog):
     tl.plan(model, later, COUPON)
     assert "Dates in 'signed_up'" in caplog.text
     assert "--per-user 1" in caplog.text
+
+
+def test_arguments_in_the_wrong_place_are_refused_plainly(model, campaign, shop):
+    slips = {
+        "The model comes first": lambda: tl.plan(shop.audience, model, COUPON),
+        "then the budget": lambda: tl.evaluate(model, campaign, COUPON, 0.3),
+        "Declare the log's roles": lambda: tl.price(shop.log, basis="cpc", bid=1),
+        "the class CFDR": lambda: tl.fit(campaign, tl.CFDR),
+        "not its values": lambda: tl.Campaign(shop.log, treatment=shop.log["group"], outcome="bought"),
+        "give 0.05": lambda: tl.plan(model, shop.audience, COUPON, holdout="5%"),
+        "call score": lambda: model.predict(shop.audience),
+    }
+    for message, slip in slips.items():
+        with pytest.raises(tl.InputError, match=message):
+            slip()
+
+
+def test_pandas_periods_and_intervals_are_features(shop):
+    log = shop.log[:1000].to_pandas()
+    log = log.assign(month=log["signed_up"].dt.to_period("M"), band=pd.cut(log["age"], 3).astype("interval"))
+    assert {"month", "band"} < set(tl.fit(tl.Campaign(log, **SHOP), tl.Auto("fast")).features)

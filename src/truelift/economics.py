@@ -25,6 +25,13 @@ def percentage(amount: object) -> float | None:
     return float(found[1]) / 100 if found else None
 
 
+def checked_amount(amount: Amount, flag: str) -> Amount:
+    if not (isinstance(amount, str) or (isinstance(amount, Real) and 0 <= float(amount) < math.inf)):
+        got = amount if isinstance(amount, Real) else type(amount).__name__
+        raise InputError(f"{flag} must be zero or more, or a column's name; got {got}.")
+    return amount
+
+
 def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Amount]:
     """One amount for each offer, from a single amount or a mapping by label."""
     if not isinstance(value, Mapping):
@@ -72,15 +79,13 @@ class Incentive:
 
     def __post_init__(self) -> None:
         for flag, amount in self._amounts():
-            if isinstance(amount, str):
-                by_order = flag == "--margin" or (flag == "--cost" and self.needs_purchase)
-                if percentage(amount) is not None and not by_order:
-                    raise InputError(
-                        f"{flag} {amount} is paid without an order, so it cannot be a share of "
-                        "one. Give an amount."
-                    )
-            elif not (isinstance(amount, Real) and math.isfinite(amount) and amount >= 0):
-                raise InputError(f"{flag} must be zero or more, or a column; got {amount!r}.")
+            by_order = flag == "--margin" or (flag == "--cost" and self.needs_purchase)
+            if percentage(amount) is not None and not by_order:
+                raise InputError(
+                    f"{flag} {amount} is paid without an order, so it cannot be a share of one. Give an "
+                    "amount."
+                )
+            checked_amount(amount, flag)
 
     def _amounts(self) -> list[tuple[str, Amount]]:
         terms = {"--margin": self.margin, "--cost": self.cost, "--send-cost": self.send_cost}

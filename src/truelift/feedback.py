@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+T = TypeVar("T")
 Step: TypeAlias = Callable[[int], None]
 Meter: TypeAlias = Callable[[str, int | None], AbstractContextManager[Step]]
 
@@ -54,3 +55,11 @@ def quoted(values: Iterable[object], most: int = 6) -> str:
 
 def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def expect(value: Any, kind: type[T], fix: str) -> T:
+    """An argument, if it is of the right kind."""
+    if not isinstance(value, kind):
+        got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
+        raise InputError(f"Expected {kind.__name__}, and got {got}. {fix}")
+    return value

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from truelift.data.campaign import Campaign
+from truelift.data.campaign import Campaign, declared
 from truelift.data.tables import Source, open_table
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.heldout import HeldOut
 from truelift.evaluation.matching import matched
-from truelift.evaluation.policies import Judge
+from truelift.evaluation.policies import Judge, judged
 from truelift.feedback import listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
 from truelift.models.fitting import fit
@@ -24,7 +24,7 @@ from truelift.policy.audience import open_audience, predicted
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.live import Policy
 from truelift.policy.planning import Plan, decide, experiment_for
-from truelift.policy.sends import Valuation, check_terms
+from truelift.policy.sends import check_terms
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
 
@@ -77,7 +77,7 @@ def run(
     those of `fit` and `plan`.
     """
     with listening() as notices:
-        roles, table = campaign.roles, campaign.table
+        roles, table = declared(campaign).roles, campaign.table
         check_terms(incentive, budget, campaign.arms.offers, roles)
         table.find(incentive.columns, " to read an amount from")
         if audience is not None:
@@ -85,10 +85,9 @@ def run(
             table = open_table(audience, needs, campaign.table.given)
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
         model = fit(campaign, method, seed=seed, within=None if audience is None else table.columns)
-        valuation = Valuation.of(model, incentive, budget, seed)
+        held, judge = judged(model, campaign, incentive, budget, seed, carry=roles.identifiers)
+        valuation, limits = judge.valuation, None
         experiment = experiment_for(model, table, valuation, holdout, explore)
-        held = HeldOut.of(model, campaign, [*incentive.columns, *roles.identifiers])
-        judge, limits = Judge(valuation, held.reading), None
         if audience is None:
             plan = decide(model, table, held.everyone.in_order(), valuation, experiment)
         else:

@@ -17,7 +17,7 @@ from truelift.data.sheets import name_key
 from truelift.data.tables import Source, open_table
 from truelift.data.values import Reading
 from truelift.economics import PerOffer, for_each_offer
-from truelift.feedback import InputError, counted, notice, quoted
+from truelift.feedback import InputError, counted, expect, notice, quoted
 
 ARM, ENGAGED, BOUGHT, REVENUE, GIVEN = (
     f"__{name}__" for name in ("arm", "engaged", "bought", "revenue", "given")
@@ -107,7 +107,7 @@ class Campaign:
     def __repr__(self) -> str:
         return (
             f"Campaign({counted(len(self))}; offers {quoted(sorted(self.arms.offers))}; "
-            f"control {self.arms.control!r}; {counted(len(self.features), 'feature')})"
+            f"control {self.arms.control!r}; {counted(len(self.features), 'feature')} besides ids)"
         )
 
     @property
@@ -165,6 +165,12 @@ class Campaign:
             engaged=pl.col("engaged").fill_null(0) * treated, bought=pl.col("bought").fill_null(0)
         )
         return cells.group_by("arm", "engaged", "bought").agg(pl.col("rows").sum())
+
+
+def declared(campaign: Campaign) -> Campaign:
+    return expect(
+        campaign, Campaign, "Declare the log's roles first: Campaign(log, treatment=..., outcome=...)."
+    )
 
 
 def _names(names: Sequence[object]) -> list[str]:

@@ -45,7 +45,8 @@ def check(layout: Layout, rows: Rows) -> None:
     if leaks:
         reasons.append(
             f"{quoted(sorted(leaks), 30)} all but settles who bought or engaged, and so looks "
-            "measured after treatment. If it was known beforehand, name it in --features."
+            "measured after treatment. If it is the order's value, give it as --revenue. If it was known "
+            "beforehand, name it in --features."
         )
     if reasons:
         ignored = ",".join([*layout.roles.ignore, *sorted(deciders + leaks)])

@@ -94,7 +94,7 @@ class Prepared(Shown):
                 f"A log of {counted(len(self.frame))}",
                 rows=[(k.replace("_", " "), f"{n:,}") for k, n in self.counts.items()],
             ),
-            Block("Observable groups", ("", *_GROUPS.values(), "E/(D+E)"), rows, key),
+            Block("Observable groups", ("offer", *_GROUPS.values(), "E/(D+E)"), rows, key),
         ]
 
 
@@ -147,6 +147,8 @@ def prepare(
         happened[_AT].max() if until is None else clock.read(pl.Series("--until", [until]), table.reading)[0]
     )
     clock.check()
+    if happened.select(pl.col(_AT).max() + span < end).item():
+        notice("--until is over a window later than the last event. If the export ended then, leave it out.")
 
     on = [f"__{place}__" for place in range(len(keys))]
     counts = {"assignments": len(assigned)}
@@ -230,7 +232,8 @@ class _Clock:
     def check(self) -> None:
         if len(self.stated) > 1 and not self.zone:
             raise InputError(
-                "Some times state their zone and some do not. Give the zone of the others with --timezone."
+                "Some times, counting --until, state their zone and some do not. Give the zone of the "
+                "others with --timezone."
             )
 
 

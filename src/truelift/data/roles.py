@@ -11,9 +11,10 @@ import polars as pl
 from truelift.data import values
 from truelift.data.sheets import name_key
 from truelift.economics import PerOffer
-from truelift.feedback import InputError, counted, quoted
+from truelift.feedback import InputError, counted, expect, quoted
 
 MAX_OFFERS = 20
+_SINGLE = "treatment", "outcome", "engagement", "revenue", "id", "user", "item"
 _CONTROL = re.compile(
     r"(control|ctrl|hold[-_ ]?out)([-_ ]group)?|none|nothing|baseline|placebo|0|no|false"
     r"|un(treated|exposed|sent)|not?[-_ ].+"
@@ -41,6 +42,9 @@ class Roles:
     blank_as_zero: bool = False
 
     def __post_init__(self) -> None:
+        for role in _SINGLE:
+            if getattr(self, role) is not None:
+                expect(getattr(self, role), str, f"Give the name of the {role} column, not its values.")
         taken: dict[str, str] = {}
         uses = [*self._singles().items(), *(("a feature", name) for name in self.named_features)]
         for role, name in uses:
@@ -50,8 +54,7 @@ class Roles:
             raise InputError("Give --features or --ignore, not both.")
 
     def _singles(self) -> dict[str, str]:
-        roles = "treatment", "outcome", "engagement", "revenue", "id", "user", "item"
-        return {f"--{role}": name for role in roles if (name := getattr(self, role))}
+        return {f"--{role}": name for role in _SINGLE if (name := getattr(self, role))}
 
     @property
     def named_features(self) -> list[str]:

@@ -164,6 +164,13 @@ def _from_pandas(source: Any) -> pl.DataFrame:
         twice = source.columns[source.columns.duplicated()]
         raise InputError(f"The table has two columns named {quoted(twice)}. Rename one.")
     loose = [name for name, dtype in source.dtypes.items() if str(dtype) in ("object", "category")]
+    periods = {
+        n: source[n].dt.to_timestamp()
+        for n, dtype in source.dtypes.items()
+        if str(dtype).startswith("period")
+    }
+    loose += [name for name, dtype in source.dtypes.items() if str(dtype).startswith("interval")]
+    source = source.assign(**periods)
     return pl.from_pandas(source.astype(dict.fromkeys(loose, sys.modules["pandas"].StringDtype())))
 
 

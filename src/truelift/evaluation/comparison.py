@@ -13,14 +13,14 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.data import values
-from truelift.data.campaign import Campaign
+from truelift.data.campaign import Campaign, declared
 from truelift.data.roles import Arms, arm_keys
 from truelift.data.shards import ROW, unpack
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
-from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.heldout import Piece
 from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import Judge, sample_limits
+from truelift.evaluation.policies import Judge, judged, sample_limits
 from truelift.evaluation.profit import Outcome, plan_cutoffs
 from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import uniform
@@ -29,7 +29,6 @@ from truelift.models.model import Model
 from truelift.policy.allocation import place_within
 from truelift.policy.audience import of_offer
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.sends import Valuation
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, Any]
 OWN = "truelift"
@@ -96,11 +95,9 @@ def compare(
     if odd := [n for n, own in arrays.items() if len(own) != campaign.table.read([]).total(len)]:
         raise InputError(f"{quoted(odd)} needs exactly one value for each row of the log.")
     columns = [name for name in names[1:] if name not in arrays]
-    campaign.table.find(columns)
+    declared(campaign).table.find(columns)
     model = model or fit_aside(campaign.without(columns), seed=seed)
-    valuation = Valuation.of(model, incentive, budget, seed)
-    held = HeldOut.of(model, campaign, [*incentive.columns, *columns])
-    judge = Judge(valuation, held.reading)
+    held, judge = judged(model, campaign, incentive, budget, seed, carry=columns)
     rivals = _Rivals(judge, model.layout.arms, arrays)
     limits, cutoffs, ranking = sample_limits(held, judge), plan_cutoffs(held, judge), model.ranking
     bars = {name: rivals.bar(held.sample, name, limits) for name in scores}

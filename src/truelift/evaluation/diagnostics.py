@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,10 @@ from truelift.data.tables import Source
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
-from truelift.evaluation.curves import CurvePoint
+from truelift.evaluation.curves import CurvePoint, curve
 from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate
-from truelift.evaluation.policies import Judge
+from truelift.evaluation.policies import Judge, judged
 from truelift.evaluation.population import Strata, strata_of
 from truelift.evaluation.profit import Evaluation, evaluate_held_out, plan_cutoffs
 from truelift.models.engine.shapes import Axis, Kind
@@ -25,7 +25,6 @@ from truelift.models.model import Model
 from truelift.models.propensity import auc
 from truelift.policy.audience import of_offer
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.sends import Valuation
 
 _LEAST_IN_ARM = 5
 _GAMMAS = np.geomspace(1, 20, 61)
@@ -158,9 +157,7 @@ def diagnose(
     reading: Reading | None = None,
 ) -> Diagnostics:
     """Test the assumptions and the model on held-out rows. The arguments are those of `evaluate`."""
-    valuation = Valuation.of(model, incentive, budget, seed)
-    held = HeldOut.of(model, campaign, incentive.columns, reading)
-    judge = Judge(valuation, held.reading)
+    held, judge = judged(model, campaign, incentive, budget, seed, reading)
     return diagnose_held_out(held, judge, strata_of(held), evaluate_held_out(held, judge))
 
 
@@ -173,7 +170,7 @@ def diagnose_held_out(
         _balance(held),
         _overlap(held),
         _calibration(held),
-        evaluation.curves["uplift"],
+        curve(held, replace(judge, valuation=replace(judge.valuation, budget=Budget())), "uplift"),
         _sensitivity(held, judge, evaluation.profit, limits) if observational else None,
     )
 

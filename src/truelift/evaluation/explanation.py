@@ -19,7 +19,7 @@ from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import Judge, sample_limits
+from truelift.evaluation.policies import Judge, judged, sample_limits
 from truelift.evaluation.profit import plan_cutoffs
 from truelift.feedback import InputError
 from truelift.models.engine.shapes import Axis
@@ -28,7 +28,6 @@ from truelift.models.model import Model
 from truelift.policy import audience as scored
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.rules import Segment, as_sql, grow, offers_by_rule
-from truelift.policy.sends import Valuation
 
 _TEACHING_ROWS = 20_000
 _SHOWN = 6
@@ -136,9 +135,8 @@ def rules(
         raise InputError(f"--depth must be from 1 to 6; got {depth}.")
     if budget and budget.per_user:
         raise InputError("A rule looks at one row, so it cannot keep --per-user. Leave that out.")
-    valuation = Valuation.of(model, incentive, budget, seed)
-    held = HeldOut.of(model, campaign, incentive.columns, reading)
-    return rules_held_out(held, Judge(valuation, held.reading), depth)
+    held, judge = judged(model, campaign, incentive, budget, seed, reading)
+    return rules_held_out(held, judge, depth)
 
 
 def rules_held_out(held: HeldOut, judge: Judge, depth: int = 3, limits: Limits | None = None) -> Rules:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -18,13 +18,13 @@ from truelift.data.tables import Source
 from truelift.data.values import Reading
 from truelift.evaluation.moments import ROWS, Moments
 from truelift.hashing import uniform
-from truelift.models.model import Model
+from truelift.models.model import Model, fitted
 from truelift.models.propensity import Assignment, assignment_of, supported
 from truelift.policy.audience import pack_cells, unpack_cells
 
 SAMPLE_ROWS = 500_000
 _PIECE_ROWS = 40_000
-_SUPPORTED = "__supported__"
+_SUPPORTED, _FIT = "__supported__", "__fit__"
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,15 @@ class Piece:
         return unpack_cells(self.frame, self.offers)
 
     @cached_property
+    def by_every_fit(self) -> list[Cells]:
+        """Each fit's predictions for all of these rows, where they were kept."""
+        return [
+            unpack_cells(self.frame, self.offers, name)
+            for name in self.frame.columns
+            if name.startswith(_FIT)
+        ]
+
+    @cached_property
     def scores(self) -> Cells:
         return self.rows.doubly_robust(self.predicted)
 
@@ -65,16 +74,25 @@ class HeldOut:
 
     @classmethod
     def of(
-        cls, model: Model, log: Campaign | Source, carry: Sequence[str] = (), reading: Reading | None = None
+        cls,
+        model: Model,
+        log: Campaign | Source,
+        carry: Sequence[str] = (),
+        reading: Reading | None = None,
+        *,
+        every_fit: bool = False,
     ) -> HeldOut:
         """`carry` names the raw columns that later steps will need."""
-        campaign = model.layout.campaign(log, reading)
+        campaign = fitted(model).layout.campaign(log, reading)
         campaign.table.find(carry)
         assignment = assignment_of(campaign, model.layout)
 
         def score(frame: pl.DataFrame) -> pl.DataFrame:
             rows = assignment.apply(Rows.of(frame))
             more = {PROPENSITY: np.asarray(rows.propensity), _SUPPORTED: supported(rows, assignment.shares)}
+            for fold in range(len(model.folds) * every_fit):
+                alone = replace(model, folds=[model.folds[fold]])
+                frame = frame.with_columns(pack_cells(alone.predict(rows.x), f"{_FIT}{fold}"))
             return frame.with_columns(*pack_cells(model.held_out(rows)), *pack(**more))
 
         shards = model.layout.rows(campaign, carry).map(score)

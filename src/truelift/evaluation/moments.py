@@ -29,6 +29,12 @@ class Estimate:
     def __mul__(self, factor: float) -> Estimate:
         return Estimate(self.estimate * factor, *sorted((self.low * factor, self.high * factor)))
 
+    def __float__(self) -> float:
+        return self.estimate
+
+    def __str__(self) -> str:
+        return self.text()
+
     def clip(self, low: float, high: float = math.inf) -> Estimate:
         return Estimate(*(min(max(x, low), high) for x in (self.estimate, self.low, self.high)))
 

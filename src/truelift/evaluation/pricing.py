@@ -11,10 +11,10 @@ import polars as pl
 
 from truelift.cells import Array, Cells
 from truelift.data import values
-from truelift.data.campaign import Campaign
+from truelift.data.campaign import Campaign, declared
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure, percent
-from truelift.economics import Amount, Cash, Coupon, Incentive
+from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount
 from truelift.evaluation.assumptions import AssumptionTest
 from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, Moments, plain, shown
@@ -41,7 +41,7 @@ def billing(basis: str, bid: Amount) -> Incentive:
 
 
 def billed(cells: Cells) -> dict[str, Array]:
-    """What each basis charges for, an impression."""
+    """What each basis charges for, per impression."""
     return {"cpm": np.full(len(cells), 1e-3), "cpc": cells.engagement[:, 0], "cpa": cells.p11[:, 0]}
 
 
@@ -62,6 +62,7 @@ class AdPrice:
     """
 
     metrics: OfferStrata
+    impressions: int
     conversions: int
     bill: float
     free_rider_bill: Estimate | None
@@ -81,7 +82,11 @@ class AdPrice:
 
     def to_dict(self) -> dict[str, Any]:
         figures = {name: plain(value) for name, value in self.figures().items()}
-        return self.metrics.to_dict() | {"conversions": self.conversions, "bill": self.bill} | figures
+        return (
+            self.metrics.to_dict()
+            | {"impressions": self.impressions, "conversions": self.conversions, "bill": self.bill}
+            | figures
+        )
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +112,7 @@ class Prices(Shown):
             row: dict[str, Any] = {
                 "rank": rank,
                 "ad": name,
-                "rows": ad.metrics.rows,
+                "impressions": ad.impressions,
                 "conversions": ad.conversions,
                 "bill": ad.bill,
             }
@@ -132,22 +137,26 @@ class Prices(Shown):
         others = [basis for basis in BASES if basis != self.basis]
         withheld = [f"{name}: {ad.metrics.withheld}" for name, ad in self.ads.items() if ad.metrics.withheld]
         bill = {
-            "bill": lambda ad: [figure(ad.bill), "as logged"],
             "to free riders": priced("free_rider_bill", percent),
-            "a true conversion": priced("cost_per_true_conversion"),
+            "cost per true conversion": priced("cost_per_true_conversion"),
         }
         unproven = ["n/a: the log cannot show that the ad caused any conversion."]
+        volumes = [
+            (n, f"{ad.impressions:,}", figure(ad.bill), *ad.bid_times_tcvr.cells())
+            for n, ad in self.ads.items()
+        ]
         return [
+            Block("The ads, best first", ("", "impressions", "bill", "bid x TCVR", "95% interval"), volumes),
             block(
-                f"The {self.basis} bill, best bid x TCVR first",
+                f"What the {self.basis} bill bought",
                 bill,
                 unproven * any(not ad.cost_per_true_conversion for ad in self.ads.values()),
             ),
-            block("Rates, an impression", {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")}, []),
+            block("Rates per impression", {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")}, []),
             block(
                 "Of the clicks and conversions",
                 {"LATE": rate("late"), "free riders": rate("free_rider_share")},
-                withheld[:10],
+                ["LATE is the share of clicks that caused a conversion.", *withheld[:10]],
             ),
             block("The same bill on another basis", {b: priced(f"equivalent_{b}") for b in others}, []),
             block(
@@ -180,7 +189,7 @@ def price(
         model: Reuse a fitted model.
         seed: Sets the folds.
     """
-    terms = billing(basis, bid)
+    terms, campaign = billing(basis, checked_amount(bid, "--bid")), declared(campaign)
     if len(campaign.arms.offers) > 1 or not campaign.roles.engagement:
         raise InputError(
             "Pricing needs clicks as --engagement, and a --treatment of shown or not. Name the ad with --by."
@@ -242,6 +251,7 @@ class _Scores:
         columns: dict[Hashable, Array] = {
             "bill": bill(scores),
             "rider bill": bid * unit * riders.p11[:, 0],
+            "converter bill": bid * unit * scores.p11[:, 0],
             "logged bill": sent * bill(observed),
             "logged conversions": sent * observed.p11[:, 0],
             "value": bid * scores.uplift[:, 0],
@@ -265,9 +275,10 @@ def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
     true_per_bill = moments.ratio(("uplift", 0), "bill") if comparable else None
     return AdPrice(
         metrics,
+        round(moments.total(("sent", 0))),
         round(moments.total("logged conversions")),
         moments.total("logged bill"),
-        riders.clip(0, 1) if riders else None,
+        riders.clip(0, moments.total("converter bill") / moments.total("bill")) if riders else None,
         true_per_bill.inverse() if true_per_bill else None,
         {other: moments.product(["bill"], [other]) for other in BASES},
         {

@@ -19,13 +19,12 @@ from truelift.evaluation.curves import CurvePoint, curve
 from truelift.evaluation.guarantee import profit_lower_bound
 from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, Moments, plain
-from truelift.evaluation.policies import FoldCutoffs, Judge, only_offer, sample_limits
+from truelift.evaluation.policies import FoldCutoffs, Judge, judged, only_offer, sample_limits
 from truelift.feedback import counted
 from truelift.models.method import Ranking
 from truelift.models.model import Model
 from truelift.policy.allocation import Candidates
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.sends import Valuation
 
 BASELINES = {
     "everyone": "sending to everyone",
@@ -119,7 +118,10 @@ class Evaluation(Shown):
         figures = {"Profit": self.profit, "Spend": self.spend, "Extra conversions": self.conversions}
         notes = []
         if self.profit_lower_bound is not None and self.share_sent:
-            notes.append(f"Finite-sample lower bound on profit: {figure(1000 * self.profit_lower_bound)}.")
+            notes.append(
+                "Finite-sample lower bound on profit, per 1,000 rows: "
+                f"{figure(1000 * self.profit_lower_bound)}."
+            )
         return [
             Block(
                 f"Sending to {self.share_sent:.1%}, judged on {counted(self.rows, 'held-out row')}",
@@ -159,9 +161,8 @@ def evaluate(
         seed: Breaks ties.
         reading: Settles what a file leaves ambiguous.
     """
-    valuation = Valuation.of(model, incentive, budget, seed)
-    held = HeldOut.of(model, campaign, incentive.columns, reading)
-    return evaluate_held_out(held, Judge(valuation, held.reading))
+    held, judge = judged(model, campaign, incentive, budget, seed, reading)
+    return evaluate_held_out(held, judge)
 
 
 def plan_cutoffs(held: HeldOut, judge: Judge, limits: Limits | None = None) -> FoldCutoffs:

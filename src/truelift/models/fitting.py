@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from truelift.data import checks
-from truelift.data.campaign import Campaign
+from truelift.data.campaign import Campaign, declared
 from truelift.data.rows import FOLDS, Layout, Rows
-from truelift.feedback import InputError, notice, quoted
+from truelift.feedback import InputError, expect, notice, quoted
 from truelift.models.learners import NCF
 from truelift.models.method import Method, cross_fit
 from truelift.models.model import Fold, Model
@@ -63,10 +63,9 @@ def fit(
         seed: The same seed gives the same model.
         within: Use only features among these columns, such as an audience's.
     """
-    if not isinstance(campaign, Campaign):
-        raise InputError("Declare the log's roles first: fit(Campaign(log, treatment=..., outcome=...)).")
-    chosen = method_named(method) if isinstance(method, str) else method
-    layout = Layout.learn(campaign, seed, within)
+    chosen: Any = method_named(method) if isinstance(method, str) else method
+    expect(chosen, Method, "Give a name such as 'cf-dr', or a method such as CFDR(learner=Ridge()).")  # type: ignore[type-abstract]
+    layout = Layout.learn(declared(campaign), seed, within)
     rows = layout.training_rows(campaign)
     if len(rows) < len(campaign):
         notice(

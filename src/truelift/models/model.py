@@ -10,7 +10,7 @@ from truelift.cells import Array, Cells
 from truelift.data.features import Features
 from truelift.data.rows import Layout, Rows
 from truelift.display import Block, Shown
-from truelift.feedback import counted, quoted
+from truelift.feedback import counted, expect, quoted
 from truelift.files import PathLike
 from truelift.models import archive
 from truelift.models.method import Predictor, Ranking, by_fold, in_chunks
@@ -55,7 +55,8 @@ class Model(Shown):
         return sorted(self.layout.encoder.names)
 
     def predict(self, x: Features) -> Cells:
-        """For new rows: the mean of the folds' predictions."""
+        """For new rows, once encoded: the mean of the folds' predictions."""
+        expect(x, Features, "To score a table, call score(model, table).")
         return _rounded(in_chunks(lambda part: sum(f(part) for f in self.folds) / len(self.folds), x))
 
     def held_out(self, rows: Rows) -> Cells:
@@ -83,6 +84,10 @@ def _rounded(values: Array) -> Cells:
     """To 30 bits. That drops what varies with the size of a batch, so equal rows stay equal."""
     fraction, exponent = np.frexp(values)
     return Cells(np.ldexp(np.floor(fraction * 2.0**30 + 0.25), exponent - 30))
+
+
+def fitted(model: Model) -> Model:
+    return expect(model, Model, "The model comes first: get one from fit(campaign) or load(path).")
 
 
 def load(path: PathLike) -> Model:

@@ -102,9 +102,12 @@ class Candidates:
 
 def place_within(groups: Array, worth: Array) -> Array:
     """Each row's place in its group, from 0 for the highest worth."""
-    frame = pl.DataFrame({"group": groups, "worth": worth})
-    place = pl.col("worth").rank("ordinal", descending=True).over("group") - 1
-    return frame.select(place).to_series().to_numpy()
+    frame = pl.DataFrame({"group": groups, "worth": -worth})
+    order = frame.select(pl.arg_sort_by("group", "worth", maintain_order=True)).to_series().to_numpy()
+    ordered, steps = groups[order], np.arange(len(order))
+    places = np.empty(len(order), np.int64)
+    places[order] = steps - np.maximum.accumulate(steps * (ordered != np.roll(ordered, 1)))
+    return places
 
 
 @dataclass(frozen=True)

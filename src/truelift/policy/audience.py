@@ -20,13 +20,15 @@ from truelift.economics import Incentive
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, refuse_overwrite
 from truelift.hashing import mix
-from truelift.models.model import Model
+from truelift.models.model import Model, fitted
 
 CELLS, _UNFAMILIAR = "__cells__", "__unfamiliar__"
 
 
 def open_audience(model: Model, audience: Source, columns: Sequence[str], reading: Reading | None) -> Table:
-    table = open_table(audience, [*model.features, *model.layout.roles.identifiers, *columns], reading)
+    table = open_table(
+        audience, [*fitted(model).features, *model.layout.roles.identifiers, *columns], reading
+    )
     table.find(model.features, ", which the model needs")
     table.find(columns, " to read an amount from")
     return table

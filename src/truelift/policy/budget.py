@@ -36,8 +36,12 @@ class Budget:
                 raise InputError(f"The budget's {name} must be a number, zero or more; got {value!r}.")
         if (self.share or 0) > 1:
             raise InputError(f"A share of {self.share:.0%} is more than all the rows. 30% is 0.3.")
-        if (self.count or 0) % 1 or (self.per_user or 0) % 1 or self.per_user == 0:
-            raise InputError("A count of rows must be whole, and --per-user at least 1. A share is 30%.")
+        if (self.count or 0) % 1:
+            raise InputError(
+                f"{self.count:g} is not a whole count of rows. A share is 30%, or in Python share=0.3."
+            )
+        if (self.per_user or 0) % 1 or self.per_user == 0:
+            raise InputError("--per-user must be a whole number, 1 or more.")
         if self.overspend_risk is not None and (self.spend is None or not 0 < self.overspend_risk <= 0.5):
             raise InputError("--overspend-risk needs --spend, and a chance above 0 and up to 50%.")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 
@@ -33,8 +34,11 @@ class Experiment:
     seed: int
 
     def __post_init__(self) -> None:
-        if not (self.holdout >= 0 and self.explore >= 0 and self.holdout + self.explore <= 1):
-            raise InputError("--holdout and --explore are shares, such as 5%, of at most 100% together.")
+        shares = self.holdout, self.explore
+        if not (all(isinstance(s, Real) and s >= 0.0 for s in shares) and sum(shares) <= 1):
+            raise InputError(
+                "The holdout and the share explored must come to between 0 and 1. For 5%, give 0.05."
+            )
 
     def __bool__(self) -> bool:
         return bool(self.holdout or self.explore)

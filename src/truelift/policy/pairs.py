@@ -9,12 +9,12 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.data import dates, values
-from truelift.data.rows import CLUSTER, KEY
+from truelift.data.rows import CLUSTER, KEY, identity
 from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, unpack
 from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading
 from truelift.economics import Incentive
-from truelift.feedback import InputError, quoted
+from truelift.feedback import InputError, counted, quoted
 from truelift.models.model import Model
 from truelift.policy import audience as scored
 from truelift.policy.budget import Budget
@@ -44,8 +44,8 @@ def plan_pairs(
     sides = open_table(users, needs, reading), open_table(items, needs, reading)
     if not (roles.person and roles.item):
         raise InputError("Pairs need a model fitted with --user (or --id) and --item.")
-    sides[0].find([roles.person])
-    sides[1].find([roles.item])
+    for side, name, word in zip(sides, (roles.person, roles.item), ("users", "items"), strict=True):
+        _refuse_repeats(side, *side.find([name], f", so it cannot be the {word}"))
     if both := [name for name in needs if all(side.has(name) for side in sides)]:
         raise InputError(f"Both the users and the items have {quoted(both)}. Keep each in one table.")
     table, pairs = _crossed(model, *sides, needs, incentive)
@@ -68,6 +68,14 @@ def plan_pairs(
     return replace(plan, decisions=plan.decisions.filter(pl.col("send")))
 
 
+def _refuse_repeats(side: Table, name: str) -> None:
+    if not isinstance(shards := side.read([name]), LocalShards):
+        raise InputError("On Spark, plan on users.crossJoin(items), which streams by itself.")
+    ids = shards.map(lambda frame: pl.DataFrame({"id": identity(frame, [name])})).collect()
+    if repeats := len(ids) - ids.n_unique():
+        raise InputError(f"{side.name} repeats a {name!r} on {counted(repeats)}. Keep one row for each.")
+
+
 def _typed(model: Model, side: Table, needs: list[str], incentive: Incentive) -> Shards:
     """Numbers and dates are read once for each user and item, and not once for each pair."""
     kinds = dict.fromkeys(incentive.columns, "number") | {
@@ -83,16 +91,10 @@ def _crossed(
     model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive
 ) -> tuple[Table, int]:
     people, goods = (_typed(model, side, needs, incentive) for side in (users, items))
-    if not isinstance(people, LocalShards):
-        raise InputError("On Spark, plan on users.crossJoin(items), which streams by itself.")
+    assert isinstance(people, LocalShards)
     if (size := goods.total(len)) > MAX_ITEMS:
         raise InputError(f"There are over {MAX_ITEMS:,} items, which is the limit. Shortlist them first.")
     catalogue, block = goods.collect().drop(ROW), max(1, batch_rows(len(needs)) // max(size, 1))
-    if (ids := values.text(catalogue[str(model.layout.roles.item)])).is_duplicated().any():
-        raise InputError(
-            f"{items.name} lists {quoted(ids.filter(ids.is_duplicated()).unique().sort())} twice. Keep "
-            "one row for each."
-        )
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
         for frame in people:

@@ -12,10 +12,10 @@ from truelift.data.rows import CLUSTER, KEY
 from truelift.data.shards import ROW, unpack
 from truelift.data.tables import Source
 from truelift.data.values import Reading
-from truelift.economics import Amount, Coupon
+from truelift.economics import Amount, Coupon, checked_amount
 from truelift.feedback import InputError
 from truelift.files import PathLike
-from truelift.models.model import Model
+from truelift.models.model import Model, fitted
 from truelift.policy import audience as scored
 from truelift.policy.allocation import place_within, untied
 
@@ -33,7 +33,7 @@ def rank_ads(
 
     The bid is a number or a column. With `out`, the rows stream to that file instead.
     """
-    terms, person = Coupon(margin=bid), model.layout.roles.person
+    terms, person = Coupon(margin=checked_amount(bid, "--bid")), fitted(model).layout.roles.person
     table = scored.open_audience(model, candidates, terms.columns, reading)
     if len(model.offers) > 1 or not (person and table.has(person)):
         raise InputError("Ranking needs a model with one offer, fitted with --user or --id, and that column.")

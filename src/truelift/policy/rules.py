@@ -242,9 +242,10 @@ def _readable(column: Column, place: int) -> float:
         else high - (edges[1] - high if len(edges) > 1 else max(abs(high), 1))
     )
     if column.size < 200:  # Each bin is one value, and the cut must not pass under it.
-        whole = math.floor(high)
-        return whole if (2 * edges % 1 == 0).all() and whole > low else float(f"{high:.12g}")
+        if (edges % 0.5 == 0).all() and math.floor(high) > low:
+            return math.floor(high)
+        low = high - (high - low) / 50
     for digits in range(1, 17):
-        if low < (cut := float(f"{(low + high) / 2:.{digits}g}")) <= high:
+        if low < (cut := float(f"{low / 2 + high / 2:.{digits}g}")) <= high:
             return cut
     return high

@@ -13,7 +13,7 @@ from truelift.data.roles import Roles
 from truelift.economics import Cash, Coupon, Incentive, Money, priced
 from truelift.feedback import InputError, notice
 from truelift.models.method import Ranking
-from truelift.models.model import Model
+from truelift.models.model import Model, fitted
 from truelift.policy.allocation import Candidates, eligible, untied
 from truelift.policy.budget import Budget
 
@@ -51,7 +51,7 @@ class Valuation:
 
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
-        check_terms(incentive, budget, model.offers, model.layout.roles)
+        check_terms(incentive, budget, fitted(model).offers, model.layout.roles)
         return cls(model.offers, model.arm_rows, model.order_spread, incentive, budget or Budget(), seed)
 
     def money(self, cells: Cells, amounts: Mapping[str, Array]) -> Money:

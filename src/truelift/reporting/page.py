@@ -15,14 +15,12 @@ from truelift.data.values import Reading
 from truelift.data.writing import write_table
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.heldout import HeldOut
-from truelift.evaluation.policies import Judge
+from truelift.evaluation.policies import judged
 from truelift.evaluation.pricing import Prices
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
-from truelift.policy.sends import Valuation
 from truelift.reporting.summary import Summary
 
 
@@ -90,9 +88,8 @@ def report(
 ) -> Report:
     """The recommendation, the strata, profit by budget and the checks. The arguments are `evaluate`'s."""
     with listening() as notices:
-        valuation = Valuation.of(model, incentive, budget, seed)
-        held = HeldOut.of(model, campaign, incentive.columns, reading)
-        return Report(Summary.of(held, Judge(valuation, held.reading), notices), held.campaign.table.paths)
+        held, judge = judged(model, campaign, incentive, budget, seed, reading)
+        return Report(Summary.of(held, judge, notices), held.campaign.table.paths)
 
 
 def render(template: str, **context: Any) -> str:
