@@ -11,7 +11,7 @@ import truelift as tl
 from truelift.data import rows, shards
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.evaluation import heldout
-from truelift.policy import allocation
+from truelift.policy import selection
 
 BUDGETS = [tl.Budget(share=0.3), tl.Budget(spend=400, count=350), tl.Budget(spend=400, per_user=1)]
 
@@ -21,7 +21,7 @@ def cramp(monkeypatch):
     def apply():
         for name, value in {"BATCH_ROWS": 313, "MEMORY_BYTES": 0, "GROUP_BYTES": 50_000}.items():
             monkeypatch.setattr(shards, name, value)
-        monkeypatch.setattr(allocation, "_FEW", 20)
+        monkeypatch.setattr(selection, "FEW", 20)
         monkeypatch.setattr(heldout, "_PIECE_ROWS", 500)
 
     return apply

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command starts quickly and torch stays optional.
 _HOMES = {
     "data.campaign": "Campaign",
-    "data.events": "prepare",
+    "data.attribution": "prepare",
     "datasets.experiments": "reproduce",
     "evaluation.pricing": "price",
     "policy.ranking": "rank_ads",
@@ -45,8 +45,8 @@ _MODULES = {name: f"truelift.{home}" for home, names in _HOMES.items() for name 
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
+    from truelift.data.attribution import prepare as prepare
     from truelift.data.campaign import Campaign as Campaign
-    from truelift.data.events import prepare as prepare
     from truelift.data.values import Reading as Reading
     from truelift.datasets.experiments import reproduce as reproduce
     from truelift.datasets.public import fetch as fetch

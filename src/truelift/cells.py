@@ -27,7 +27,9 @@ class Cells:
     @classmethod
     def of(cls, mu0: Array, p01: Array, p10: Array, p11: Array) -> Cells:
         """From `mu0` shaped (rows,) and the others shaped (rows,) or (rows, offers)."""
-        return cls(np.column_stack([mu0, p01, p10, p11])[:, None, :])
+        return cls(
+            np.concatenate([p if p.ndim > 1 else p[:, None] for p in (mu0, p01, p10, p11)], axis=1)[:, None]
+        )
 
     def __len__(self) -> int:
         return len(self.values)

@@ -95,7 +95,7 @@ class Incentive:
             for amount in (value.values() if isinstance(value, Mapping) else [value])
         ]
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         """The columns that the amounts are read from."""
         names = (a for _, a in self._amounts() if isinstance(a, str) and percentage(a) is None)

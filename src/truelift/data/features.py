@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -115,6 +116,9 @@ class Column:
         """The bin and id of one value. Plain values skip the cost of building a column."""
         if self.kind == "number" and isinstance(value, Real):
             return self._bin_one(float(value)), 0
+        if self.kind == "date" and isinstance(value, dt.date) and value == value:
+            moment = value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time())
+            return self._bin_one(moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp() / 86_400), 0
         if self.kind == "id" and type(value) in (str, int):
             parsed: Any = str(value).strip()
         elif value is None or (isinstance(value, str) and value in self._places):

@@ -26,9 +26,9 @@ from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import uniform
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
-from truelift.policy.allocation import place_within
 from truelift.policy.audience import of_offer
 from truelift.policy.budget import Budget, Limits
+from truelift.policy.candidates import place_within
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, Any]
 OWN = "truelift"

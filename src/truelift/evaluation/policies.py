@@ -21,9 +21,10 @@ from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.feedback import InputError
 from truelift.models.method import Ranking
 from truelift.models.model import Model
-from truelift.policy.allocation import Candidates, solve
+from truelift.policy.allocation import solve
 from truelift.policy.audience import amounts, of_offer
 from truelift.policy.budget import Budget, Limits
+from truelift.policy.candidates import Candidates
 from truelift.policy.sends import Valuation
 
 RULED_OUT = -1e38

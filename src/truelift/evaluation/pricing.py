@@ -22,8 +22,8 @@ from truelift.evaluation.population import OfferStrata, read_strata, segment_mom
 from truelift.feedback import InputError
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
-from truelift.policy.allocation import untied
 from truelift.policy.audience import amounts
+from truelift.policy.candidates import untied
 
 BASES = ("cpm", "cpc", "cpa")
 ALL = "all"

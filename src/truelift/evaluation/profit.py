@@ -23,8 +23,8 @@ from truelift.evaluation.policies import FoldCutoffs, Judge, judged, only_offer,
 from truelift.feedback import counted
 from truelift.models.method import Ranking
 from truelift.models.model import Model
-from truelift.policy.allocation import Candidates
 from truelift.policy.budget import Budget, Limits
+from truelift.policy.candidates import Candidates
 
 BASELINES = {
     "everyone": "sending to everyone",

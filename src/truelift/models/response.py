@@ -112,5 +112,10 @@ class Response:
         else:
             k = np.ones((len(x), 1))
         f, _ = self.buy(x)
-        ignoring, engaging = sigmoid(f @ ignores - k * f[:, -1:]), sigmoid(f @ engages)
-        return Cells.of(sigmoid(f[:, 0]), (1 - k) * ignoring, k * (1 - engaging), k * engaging)
+        chances = sigmoid(np.concatenate([f[:, :1], f @ ignores - k * f[:, -1:], f @ engages], axis=1))
+        mu0, ignoring, engaging = (
+            chances[:, :1],
+            chances[:, 1 : 1 + self.offers],
+            chances[:, 1 + self.offers :],
+        )
+        return Cells.of(mu0, (1 - k) * ignoring, k * (1 - engaging), k * engaging)

@@ -19,95 +19,11 @@ from truelift.data import values
 from truelift.data.rows import CLUSTER
 from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, unpack
 from truelift.feedback import InputError
-from truelift.hashing import hash_text, mix, uniform
+from truelift.hashing import hash_text, uniform
+from truelift.policy import selection
 from truelift.policy.budget import Budget, Limits
-
-GAIN, SPEND, VARIANCE = "__gain__", "__spend__", "__variance__"
-_FEW = 300_000  # Rows that may be brought together in one place.
-_BUCKETS = 2**16
-
-
-def rounded(gain: Array) -> Array:
-    """To single precision, which leaves the low bits free to break ties."""
-    return gain.astype(np.float32).astype(float)
-
-
-def untied(gain: Array, keys: Array | None, seed: int) -> Array:
-    """Gains that differ, though by too little to reorder any two that were not equal.
-
-    With no keys, every row gets the middle of that range.
-    """
-    gain = rounded(gain)
-    luck: Any = 0.5
-    if keys is not None:
-        luck = uniform(mix(keys[:, None], np.arange(gain.shape[1])), seed, "ties")
-    return gain + abs(gain) * 2.0**-24 * luck
-
-
-def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:
-    """The gains, with sends that break a limit on their own ruled out."""
-    allowed = spend <= (math.inf if budget.spend is None else budget.spend)
-    if budget.min_roi is not None:
-        allowed &= profit >= budget.min_roi * spend
-    return np.where(allowed, gain, -np.finfo(np.float32).max)
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """Each row's possible sends, shaped (offers, rows). In a frame, each offer is a column."""
-
-    gain: Array
-    spend: Array
-    variance: Array | None = None
-    user: Array | None = None
-
-    @classmethod
-    def of(cls, frame: pl.DataFrame) -> Candidates:
-        def matrix(prefix: str) -> Any:
-            columns = [unpack(frame, name) for name in frame.columns if name.startswith(prefix)]
-            return np.array(columns) if columns else None
-
-        user = unpack(frame, CLUSTER) if CLUSTER in frame.columns else None
-        return cls(matrix(GAIN), matrix(SPEND), matrix(VARIANCE), user)
-
-    def columns(self) -> list[pl.Series]:
-        parts = {GAIN: self.gain, SPEND: self.spend, VARIANCE: self.variance}
-        columns = [
-            pl.Series(f"{prefix}{a}", np.ascontiguousarray(column))
-            for prefix, matrix in parts.items()
-            for a, column in enumerate(() if matrix is None else matrix)
-        ]
-        return columns if self.user is None else [*columns, pl.Series(CLUSTER, self.user)]
-
-    def best(self, price: float | Array, per_user: int | None) -> tuple[Array, Array]:
-        """Each row's best offer (from 1) and its worth; minus infinity past the user's cap."""
-        worth = self.gain[0] - price * self.spend[0]
-        offer = np.ones(len(worth), np.int8)
-        for a in range(1, len(self.gain)):
-            other = self.gain[a] - price * self.spend[a]
-            np.maximum(offer, (other > worth) * np.int8(a + 1), out=offer)
-            np.maximum(worth, other, out=worth)
-        if per_user:
-            worth[place_within(np.asarray(self.user), worth) >= per_user] = -np.inf
-        return offer, worth
-
-    def usage(self, offer: Array) -> Array:
-        """The sends, their expected spend and its variance. Offer 0 is no send."""
-        sent = np.flatnonzero(offer)
-        at = offer[sent] - 1, sent
-        return np.array(
-            [len(sent), self.spend[at].sum(), 0 if self.variance is None else self.variance[at].sum()]
-        )
-
-
-def place_within(groups: Array, worth: Array) -> Array:
-    """Each row's place in its group, from 0 for the highest worth."""
-    frame = pl.DataFrame({"group": groups, "worth": -worth})
-    order = frame.select(pl.arg_sort_by("group", "worth", maintain_order=True)).to_series().to_numpy()
-    ordered, steps = groups[order], np.arange(len(order))
-    places = np.empty(len(order), np.int64)
-    places[order] = steps - np.maximum.accumulate(steps * (ordered != np.roll(ordered, 1)))
-    return places
+from truelift.policy.candidates import Candidates, eligible, untied
+from truelift.policy.selection import first_left_out
 
 
 @dataclass(frozen=True)
@@ -166,7 +82,7 @@ class _Search:
     def cutoff(self, price: float, least: float = 0.0) -> Cutoff:
         per_user, room = self.limits.per_user, self.limits.sends - self.used[0]
         worth = self.shards.map(lambda f: pl.DataFrame({"worth": Candidates.of(f).best(price, per_user)[1]}))
-        return Cutoff(price, least if room == math.inf else _bar(worth, int(room), least))
+        return Cutoff(price, least if room == math.inf else first_left_out(worth, int(room), least))
 
     def usage(self, cutoff: Cutoff) -> Array:
         per_user = self.limits.per_user
@@ -194,7 +110,7 @@ class _Search:
             on_bar = Candidates.of(frame).best(0.0, per_user)[1] == cutoff.bar
             return pl.DataFrame({"worth": _luck(frame)[on_bar]})
 
-        return replace(cutoff, tie=_bar(self.shards.map(twins), room, 0.0))
+        return replace(cutoff, tie=first_left_out(self.shards.map(twins), room, 0.0))
 
     def between(self, low: Cutoff, high: Cutoff) -> _Search:
         """Set aside the rows that every cut-off between these two treats alike.
@@ -218,57 +134,8 @@ class _Search:
         if rows > 0.7 * self.rows:
             return self
         left = self.shards.map(lambda frame: frame.filter(split(frame)[0]))
-        left = LocalShards.of(left.collect()) if rows <= _FEW else left.keep()
+        left = LocalShards.of(left.collect()) if rows <= selection.FEW else left.keep()
         return _Search(left, self.limits, self.used + settled, rows)
-
-
-def _bar(worths: Shards, room: int, least: float) -> float:
-    """The highest worth that misses one of `room` places, or `least` if that is higher.
-
-    Positive floats sort as their bits do, so histograms of the bits close in on it.
-    """
-    low, high = int(np.float64(least).view(np.int64)) + 1, int(np.float64(np.inf).view(np.int64))
-    while True:
-        shift = max(0, (high - low).bit_length() - 16)
-
-        def survey(frame: pl.DataFrame, low: int = low, high: int = high, shift: int = shift) -> _Tally:
-            bits = unpack(frame, "worth").view(np.int64)
-            return _Tally(bits[(bits >= low) & (bits <= high)] - low, shift)
-
-        tally = worths.total(survey)
-        if tally.bits is not None:
-            if len(tally.bits) <= room:
-                return least
-            place = len(tally.bits) - 1 - room
-            return float((np.partition(tally.bits, place)[place] + low).view(np.float64))
-        above = tally.histogram()[::-1].cumsum()
-        if above[-1] <= room:
-            return least
-        from_top = int(np.searchsorted(above, room, "right"))
-        room -= int(above[from_top - 1]) if from_top else 0
-        low += (_BUCKETS - 1 - from_top) << shift
-        high = min(high, low + (1 << shift) - 1)
-        if not shift:
-            return float(np.int64(low).view(np.float64))
-
-
-class _Tally:
-    """Whole numbers while they are few, and only their histogram once they are many."""
-
-    def __init__(self, bits: Array, shift: int) -> None:
-        self.bits: Array | None = bits
-        self.shift, self.counts = shift, np.zeros(0, int)
-        if len(bits) > _FEW:
-            self.counts, self.bits = self.histogram(), None
-
-    def histogram(self) -> Array:
-        return self.counts if self.bits is None else np.bincount(self.bits >> self.shift, minlength=_BUCKETS)
-
-    def __add__(self, other: _Tally) -> _Tally:
-        if self.bits is not None and other.bits is not None:
-            return _Tally(np.concatenate([self.bits, other.bits]), self.shift)
-        self.counts, self.bits = self.histogram() + other.histogram(), None
-        return self
 
 
 def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None, seed: int = 0) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from truelift.cells import Array
 from truelift.feedback import InputError
 from truelift.hashing import uniform
-from truelift.policy.allocation import place_within
+from truelift.policy.candidates import place_within
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from truelift.hashing import mix
 from truelift.models import archive
 from truelift.models.model import Model
 from truelift.policy import audience as scored
-from truelift.policy.allocation import rounded
+from truelift.policy.candidates import rounded
 from truelift.policy.sends import Valuation
 
 _PLAIN = Reading(decimal=".")

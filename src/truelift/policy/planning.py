@@ -21,8 +21,9 @@ from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
 from truelift.models.model import Model
 from truelift.policy import audience as scored
-from truelift.policy.allocation import Candidates, Cutoff, rounded, solve
+from truelift.policy.allocation import Cutoff, solve
 from truelift.policy.budget import Budget
+from truelift.policy.candidates import Candidates, rounded
 from truelift.policy.experiment import Experiment
 from truelift.policy.live import Policy
 from truelift.policy.sends import Valuation

@@ -17,7 +17,7 @@ from truelift.feedback import InputError
 from truelift.files import PathLike
 from truelift.models.model import Model, fitted
 from truelift.policy import audience as scored
-from truelift.policy.allocation import place_within, untied
+from truelift.policy.candidates import place_within, untied
 
 
 def rank_ads(

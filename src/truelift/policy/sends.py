@@ -14,8 +14,8 @@ from truelift.economics import Cash, Coupon, Incentive, Money, priced
 from truelift.feedback import InputError, notice
 from truelift.models.method import Ranking
 from truelift.models.model import Model, fitted
-from truelift.policy.allocation import Candidates, eligible, untied
 from truelift.policy.budget import Budget
+from truelift.policy.candidates import Candidates, eligible, untied
 
 
 def check_terms(incentive: Incentive, budget: Budget | None, offers: list[str], roles: Roles) -> None:

@@ -12,7 +12,7 @@ from truelift.cells import Array
 from truelift.models.engine.shapes import BINS, Kind
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
 
-UNKNOWN, ELSEWHERE, HERE = range(3)  # Whether a column is known to matter, and to which head.
+ELSEWHERE, HERE = 1, 2  # A column's standing: it matters to another head, or to this one. Else 0.
 _FOLLOWERS = 3  # The heads that may use the pilot.
 _LEAST_SCORE, _LEAST_STEP_SCORE, _HEAD_START = 2.0, 8.0, 2.0
 

@@ -101,34 +101,45 @@ class Regression:
     weights: Array
 
     @cached_property
-    def _plan(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        """Terms of one shape fold into a table for each column. Only products are multiplied out."""
+    def _singles(self) -> _Lookup:
+        """Terms of one shape, folded into one table for each column."""
         single = self.terms[:, 1] == 0
-        columns, place = np.unique(self.columns[self.terms[single, 0]], return_inverse=True)
+        shapes = self.terms[single, 0]
+        columns, place = np.unique(self.columns[shapes], return_inverse=True)
         sums = np.zeros((len(columns), BINS, self.weights.shape[1]))
-        np.add.at(sums, place, self.tables[self.terms[single, 0], :, None] * self.weights[single, None])
-        used, factors = np.unique(self.terms[~single].T, return_inverse=True)
+        np.add.at(sums, place, self.tables[shapes, :, None] * self.weights[single, None])
+        return _Lookup(columns, sums)
+
+    @cached_property
+    def _products(self) -> tuple[_Lookup, Array, Array]:
+        several = self.terms[:, 1] > 0
+        used, factors = np.unique(self.terms[several].T, return_inverse=True)
         return (
-            columns,
-            sums,
-            self.columns[used],
-            self.tables[used].astype(float),
+            _Lookup(self.columns[used], self.tables[used].astype(float)),
             factors.reshape(3, -1),
-            self.weights[~single],
+            self.weights[several],
         )
 
     def __call__(self, bins: Array) -> Array:
         """Shaped (rows, heads)."""
-        columns, sums, factor_columns, tables, (first, second, third), weights = self._plan
         by_column = bins.T if bins.shape[1] else np.zeros((1, len(bins)), np.uint8)
+        heads = self._singles(by_column).sum(axis=0)
+        lookup, factors, weights = self._products
+        if len(weights):
+            shapes = lookup(by_column)
+            products = shapes.take(factors[0], axis=0)
+            for factor in factors[1:]:
+                products *= shapes.take(factor, axis=0)
+            heads += products.T @ weights
+        return heads
 
-        def places(columns: Array) -> Array:
-            return by_column[columns] + BINS * np.arange(len(columns))[:, None]
 
-        shapes = tables.take(places(factor_columns))
-        products = shapes[first]
-        products *= shapes[second]
-        products[third > 0] *= shapes[third[third > 0]]
-        return (
-            sums.reshape(-1, sums.shape[2]).take(places(columns), axis=0).sum(axis=0) + products.T @ weights
-        )
+class _Lookup:
+    """Several tables, each read at the bins of its own column."""
+
+    def __init__(self, columns: Array, tables: Array) -> None:
+        self.columns, self.offsets = columns, BINS * np.arange(len(columns))[:, None]
+        self.values = tables.reshape(-1, *tables.shape[2:])
+
+    def __call__(self, by_column: Array) -> Array:
+        return self.values.take(by_column[self.columns] + self.offsets, axis=0)
