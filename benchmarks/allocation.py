@@ -32,28 +32,19 @@ def problem(rows: int) -> tuple[Array, Array, tl.Budget]:
 
 def main() -> None:
     profit, spend, budget = problem(10_000_000)
+    cpu = time.process_time()
     _, seconds = timed(lambda: tl.allocate(profit, budget, spend=spend))
+    cpu = time.process_time() - cpu
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    show([{"rows": len(profit), "seconds": seconds, "gigabytes, with the input": peak}])
+    show([{"rows": len(profit), "seconds": seconds, "cpu_seconds": cpu, "gigabytes, with the input": peak}])
 
     profit, spend, budget = problem(100_000)
-    chosen, ours = timed(lambda: tl.allocate(profit, budget, spend=spend))
+    _, ours = timed(lambda: tl.allocate(profit, budget, spend=spend))
     shared = sparse.csr_array([np.ones(profit.size), spend.ravel()])
     uses = sparse.vstack([sparse.kron(sparse.eye(len(profit)), np.ones(OFFERS)), shared])
     limits = np.r_[np.ones(len(profit)), budget.count, budget.spend]
-    best, theirs = timed(lambda: linprog(-profit.ravel(), uses, limits, method="highs"))
-    short = -best.fun - profit[chosen > 0, chosen[chosen > 0] - 1].sum()
-    show(
-        [
-            {
-                "rows": len(profit),
-                "seconds": ours,
-                "HiGHS": theirs,
-                "ratio": theirs / ours,
-                "profit short": short,
-            }
-        ]
-    )
+    best, theirs = timed(lambda: linprog(-profit.ravel(), uses, limits, options={"time_limit": 30}))
+    show([{"seconds": ours, "HiGHS": theirs, "HiGHS finished": best.success, "ratio": theirs / ours}])
 
     shop = tl.shop()
     model = tl.fit(

@@ -4,7 +4,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import truelift as tl
-from truelift.policy import selection
+from truelift.policy import allocation, selection
 
 
 def test_a_count_picks_the_best_and_never_a_loss():
@@ -57,6 +57,7 @@ def test_allocation_keeps_every_limit_and_nears_the_lp_optimum(seed, monkeypatch
         profit, spend = profit.round(), spend.round()
     if seed % 5 == 0:  # Take the path of tables too large to bring together.
         monkeypatch.setattr(selection, "FEW", 3)
+        monkeypatch.setattr(allocation, "_SAMPLE_ROWS", 30)
     user = rng.integers(0, n // 3 + 1, n)
     options = {
         "count": int(rng.integers(0, n)),

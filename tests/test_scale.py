@@ -11,7 +11,7 @@ import truelift as tl
 from truelift.data import rows, shards
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.evaluation import heldout
-from truelift.policy import selection
+from truelift.policy import allocation, selection
 
 BUDGETS = [tl.Budget(share=0.3), tl.Budget(spend=400, count=350), tl.Budget(spend=400, per_user=1)]
 
@@ -22,6 +22,7 @@ def cramp(monkeypatch):
         for name, value in {"BATCH_ROWS": 313, "MEMORY_BYTES": 0, "GROUP_BYTES": 50_000}.items():
             monkeypatch.setattr(shards, name, value)
         monkeypatch.setattr(selection, "FEW", 20)
+        monkeypatch.setattr(allocation, "_SAMPLE_ROWS", 200)
         monkeypatch.setattr(heldout, "_PIECE_ROWS", 500)
 
     return apply

@@ -25,6 +25,8 @@ from truelift.policy.budget import Budget, Limits
 from truelift.policy.candidates import Candidates, eligible, untied
 from truelift.policy.selection import first_left_out
 
+_SAMPLE_ROWS, _MARGIN = 40_000, 1.05
+
 
 @dataclass(frozen=True)
 class Cutoff:
@@ -47,18 +49,21 @@ def _luck(frame: pl.DataFrame) -> Array:
     return 1 + uniform(unpack(frame, ROW), 0, "twins")
 
 
-def solve(shards: Shards, limits: Limits, used: Array | None = None) -> Cutoff:
+def solve(shards: Shards, limits: Limits, used: Array | None = None, *, guessing: bool = True) -> Cutoff:
     """The cut-off that earns most within the limits, less what is already `used`.
 
     With a cap for each user, a user's rows must be in one shard.
     """
     search = _Search(shards, limits, np.zeros(3) if used is None else used)
-    low = search.cutoff(0.0)
     if limits.spend == math.inf:
-        return search.with_twins(low)
-    if search.affordable(low):
-        return low
-    high = search.cutoff(search.typical_price())
+        return search.with_twins(search.cutoff(0.0))
+    guess = search.guess() if guessing else 0.0
+    low = search.cutoff(guess / _MARGIN)
+    while search.affordable(low):
+        if not low.price:
+            return low
+        low, guess = search.cutoff(0.0), guess / _MARGIN**2
+    high = search.cutoff(guess * _MARGIN or search.typical_price())
     while not search.affordable(high) and high.price < 1e30:
         low, high = high, search.cutoff(4 * high.price)
     for _ in range(200):
@@ -91,6 +96,16 @@ class _Search:
     def affordable(self, cutoff: Cutoff) -> bool:
         _, spend, variance = self.usage(cutoff)
         return spend + self.limits.caution * math.sqrt(variance) <= self.limits.spend * (1 + 1e-12)
+
+    def guess(self) -> float:
+        """The price on a sample of a large table, which only saves passes over it; otherwise 0."""
+        if (rows := self.shards.total(len)) <= 2 * _SAMPLE_ROWS:
+            return 0.0
+        share, unit = _SAMPLE_ROWS / rows, CLUSTER if self.limits.per_user else ROW
+        some = self.shards.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "guess") < share)).collect()
+        whole = self.limits
+        limits = Limits(whole.sends * share, whole.spend * share, whole.per_user, whole.caution * share**0.5)
+        return solve(LocalShards.of(some), limits, self.used * share, guessing=False).price
 
     def typical_price(self) -> float:
         def totals(frame: pl.DataFrame) -> Array:
