@@ -17,7 +17,7 @@ TERMS = "--margin", 1, "--cost", 0.3, "--budget", "30%"
 COUPON, BUDGET = tl.Coupon(margin=1, cost=0.3), tl.Budget(share=0.3)
 
 
-def measure(rows: int, features: int, folder: Path) -> list[dict[str, Any]]:
+def measure(rows: int, features: int, folder: Path, only: list[str] | None) -> list[dict[str, Any]]:
     """The log is its own audience. A Python call starts from the file too, with the imports done."""
     log, saved, out = folder / "log.parquet", folder / "m.truelift", folder / "out.parquet"
     simulate(Scenario(rows, features), audience=0).log.write_parquet(log)
@@ -42,6 +42,8 @@ def measure(rows: int, features: int, folder: Path) -> list[dict[str, Any]]:
     shell: dict[str, Any] = {"rows": rows, "features": features, "through": "command"}
     python, peak = shell | {"through": "Python"}, 0.0
     for name, (words, call) in steps.items():
+        if only and name not in only:
+            continue
         cost, start = command(name, *words), time.perf_counter()
         call()
         shell[name], python[name], peak = cost.seconds, time.perf_counter() - start, max(peak, cost.gigabytes)
@@ -52,13 +54,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", type=int, default=[1000, 100_000, 2_000_000])
     parser.add_argument("--features", nargs="+", type=int, default=[20, 300])
+    parser.add_argument("--steps", nargs="+", help="fit, and any others")
     args = parser.parse_args()
     logging.disable()
     print(f"--help: {command('--help').seconds:.2f} s")
     for rows in args.rows:
         for features in args.features:
             with tempfile.TemporaryDirectory() as folder:
-                show(measure(rows, features, Path(folder)))
+                show(measure(rows, features, Path(folder), args.steps))
 
 
 if __name__ == "__main__":

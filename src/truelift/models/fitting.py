@@ -17,7 +17,7 @@ from truelift.models.learners import NCF
 from truelift.models.method import Method, cross_fit
 from truelift.models.model import Fold, Model
 from truelift.models.orders import OrderValues
-from truelift.models.propensity import assignment_of, check_overlap
+from truelift.models.propensity import assignment_of, check_assignment
 
 METHODS = {
     "auto": "auto.Auto",
@@ -73,7 +73,7 @@ def fit(
             "engagement and purchase are kept whole, and the rest are sampled and weighted."
         )
     checks.check(layout, rows)
-    check_overlap(layout, rows)
+    check_assignment(campaign, layout, rows)
     if chosen.needs_propensity:
         rows = assignment_of(campaign, layout, rows).apply(rows)
     orders: list[Any] = [None] * FOLDS

@@ -57,20 +57,6 @@ class Assignment:
     shares: Array
     folds: list[Propensity] | None
 
-    @classmethod
-    def of(cls, layout: Layout, rows: Rows) -> Assignment:
-        """Learn or verify the propensity, and refuse a log whose arms cannot be compared."""
-        shares, trial = arm_shares(rows, layout), check_overlap(layout, rows)
-        if trial is None:
-            return cls(shares, None)
-        if not trial.stacks:
-            return cls(shares, [trial] * FOLDS)
-
-        def learn(own: Rows, rng: np.random.Generator) -> Propensity:
-            return Propensity.learn(own, layout.encoder, shares, rng)
-
-        return cls(shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer"))
-
     @property
     def kind(self) -> str:
         """`stated`, `random` (no feature bears on the arm) or `learned`."""
@@ -86,7 +72,7 @@ def supported(rows: Rows, shares: Array) -> Array:
     return (np.asarray(rows.propensity) / shares).min(axis=1) >= SUPPORT
 
 
-def check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
+def _check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
     """Refuse arms that cannot be compared. Where no propensity is stated, gives a trial fit of it."""
     shares, trial = arm_shares(rows, layout), None
     if rows.propensity is None:
@@ -149,12 +135,33 @@ def auc(scores: Array, positive: Array) -> float:
     return float(below.mean() / 2 / len(negatives))
 
 
-_known: WeakKeyDictionary[Campaign, tuple[Layout, Assignment]] = WeakKeyDictionary()
+# What is known of each log under a layout: its assignment, or None where that is still to be learned.
+_known: WeakKeyDictionary[Campaign, tuple[Layout, Assignment | None]] = WeakKeyDictionary()
+
+
+def check_assignment(campaign: Campaign, layout: Layout, rows: Rows) -> None:
+    """Refuse a log whose arms cannot be compared."""
+    shares, trial = arm_shares(rows, layout), _check_overlap(layout, rows)
+    settled = None if trial and trial.stacks else Assignment(shares, [trial] * FOLDS if trial else None)
+    _known[campaign] = layout, settled
 
 
 def assignment_of(campaign: Campaign, layout: Layout, rows: Rows | None = None) -> Assignment:
     """A log's own assignment, worked out once. Another log may have been assigned otherwise."""
-    if campaign not in _known or _known[campaign][0] is not layout:
-        rows = layout.training_rows(campaign) if rows is None else rows
-        _known[campaign] = layout, Assignment.of(layout, rows)
-    return _known[campaign][1]
+    known_layout, assignment = _known.get(campaign, (None, None))
+    if known_layout is layout and assignment:
+        return assignment
+    rows = layout.training_rows(campaign) if rows is None else rows
+    if known_layout is not layout:
+        check_assignment(campaign, layout, rows)
+    if not (assignment := _known[campaign][1]):
+        shares = arm_shares(rows, layout)
+
+        def learn(own: Rows, rng: np.random.Generator) -> Propensity:
+            return Propensity.learn(own, layout.encoder, shares, rng)
+
+        assignment = Assignment(
+            shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer")
+        )
+        _known[campaign] = layout, assignment
+    return assignment

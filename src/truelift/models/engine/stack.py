@@ -19,6 +19,7 @@ from truelift.models.engine.shapes import BINS, Axis
 from truelift.models.engine.terms import Regression
 
 _CHUNK = 2048
+_TREE_CELLS = 40_000_000  # LightGBM takes its input as floats, so a wide table is thinned.
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,9 @@ def _boost_heads(
     """Trees on what each main head leaves unexplained, kept where held-out rows agree. They move `f`."""
     problem, link, forests = search.problem, search.link, []
     labels = [column for column, axis in enumerate(data.axes) if axis.scores is None]
-    for head, own in enumerate(search.members):
-        pull, bend = (part[own] for part in problem.slopes(link))
-        loading, forest = problem.loading[head, own], None
+    for head, members in enumerate(search.members):
+        own, forest = members[:: len(members) * len(data.axes) // _TREE_CELLS + 1], None
+        loading, (pull, bend) = problem.loading[head, own], (part[own] for part in problem.slopes(link))
         if problem.heads[head].rank is not None and bend.sum() >= effort.tree_information:
             bend += 1e-3
             forest = boost(labels, data.x.bins[rows[own]], -pull / bend / loading, bend * loading**2, rng)
