@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from truelift.cells import Array, Cells, identify
+from truelift.cells import Array, identify
 from truelift.display import percent
-from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.heldout import Piece
 from truelift.evaluation.moments import Estimate, Moments, plain
+from truelift.models.model import Model
 
 FALSE_ALARM = 0.05
-_SEGMENTS = np.array([1.0, 0.3, 0.1])  # Everyone, then those whom the other folds suspect most.
+_SPLIT = {"everyone": 0.2, "suspects": 0.8}  # How two tests share the chance of a false alarm.
 _STRATUM = {"reminder": "always_buyer", "sleeping_dogs": "coupon_buyer"}
 
 
@@ -23,7 +24,8 @@ _STRATUM = {"reminder": "always_buyer", "sleeping_dogs": "coupon_buyer"}
 class Violation:
     """A `reminder` effect or `sleeping_dogs` among a `share` of the rows.
 
-    `size` is the least share of those rows that it touches. `p_value` allows for all the tests made.
+    `size` is the least share of them that it touches, weighted toward those most suspected. `p_value`
+    allows for all the tests made.
     """
 
     kind: str
@@ -48,60 +50,49 @@ class Violation:
         return vars(self) | {"size": plain(self.size), "reason": str(self)}
 
 
-def _margins(cells: Cells) -> dict[str, Array]:
-    """The two strata that the assumptions keep from going below zero."""
-    strata = identify(cells, clip=False)
-    return {kind: strata[stratum] for kind, stratum in _STRATUM.items()}
-
-
 @dataclass(frozen=True)
 class AssumptionTest:
-    """`cuts[kind, offer]` holds, for each fold and segment, the predicted margin that bounds it."""
+    """Tests that two strata are not below zero: among everyone, and among the suspects.
+
+    The suspects are the rows for which the other folds predict so. Each is weighted by that prediction
+    over its variance, which is the most powerful test if the predictions are right.
+    """
 
     offers: list[str]
-    cuts: dict[tuple[str, int], Array]
+    kinds: list[str]
 
     @classmethod
-    def of(cls, held: HeldOut) -> AssumptionTest:
-        margins, offers = _margins(held.sample.predicted), held.model.offers
-        kinds = list(_STRATUM) if held.model.layout.roles.engagement else ["sleeping_dogs"]
-        cuts = {
-            (kind, a): held.fold_quantiles(margins[kind][:, a], _SEGMENTS)
-            for kind, a in product(kinds, range(len(offers)))
-        }
-        for own in cuts.values():
-            own[:, 0] = np.inf
-        return cls(offers, cuts)
+    def of(cls, model: Model) -> AssumptionTest:
+        return cls(model.offers, list(_STRATUM) if model.layout.roles.engagement else ["sleeping_dogs"])
 
     def scores(self, piece: Piece) -> dict[Hashable, Array]:
-        predicted, scores = _margins(piece.predicted), _margins(piece.scores)
+        cells, chance = piece.predicted, np.asarray(piece.rows.propensity)
+        predicted, scores = identify(cells, clip=False), identify(piece.scores, clip=False)
+        unsent, sent = chance[:, :1], chance[:, 1:]
+        variance = cells.mu0 * (1 - cells.mu0) / unsent + cells.mu1 * (1 - cells.mu1) / sent + 0.01
+        buyers = np.minimum(unsent, sent) * cells.mu0  # In the smaller arm, if the offer did nothing.
         columns: dict[Hashable, Array] = {}
-        for (kind, a), cuts in self.cuts.items():
-            for segment, cut in enumerate(cuts.T):
-                inside = predicted[kind][:, a] <= cut[piece.rows.fold]
-                columns[kind, a, segment] = inside * scores[kind][:, a]
-                columns[kind, a, segment, "rows"] = inside
-                columns[kind, a, segment, "expected"] = inside * _rarer_buyers(piece, a)
+        for kind, a in product(self.kinds, range(len(self.offers))):
+            suspicion = np.maximum(-predicted[_STRATUM[kind]][:, a], 0) / variance[:, a]
+            for among, weight in (("everyone", np.ones(len(piece))), ("suspects", suspicion)):
+                key = kind, a, among
+                columns[key] = weight * scores[_STRATUM[kind]][:, a]
+                columns[*key, "weight"], columns[*key, "rows"] = weight, weight > 0
+                columns[*key, "buyers"] = (weight > 0) * buyers[:, a]
         return columns
 
     def violations(self, moments: Moments, families: int = 1) -> list[Violation]:
         """The strongest finding of each kind for each offer. `families` counts sets of rows tested."""
-        tests, found = families * len(self.cuts) * len(_SEGMENTS), []
-        for kind, a in self.cuts:
-            # With only a handful of buyers, a score's mean is far from normal.
-            chances = {
-                s: moments.chance_if_zero((kind, a, s))
-                for s in range(len(_SEGMENTS))
-                if moments.total((kind, a, s, "expected")) >= 5
-            }
-            if chances and (p_value := tests * min(chances.values())) < FALSE_ALARM:
-                key = kind, a, min(chances, key=lambda s: chances[s])
-                share, size = (moments.mean((*key, "rows")).estimate, moments.mean(key, (*key, "rows")))
+        tests, found = families * len(self.kinds) * len(self.offers), []
+        for kind, a in product(self.kinds, range(len(self.offers))):
+            p_value, key = min(
+                (tests * moments.chance_if_zero((kind, a, among)) / part, (kind, a, among))
+                # With only a handful of buyers, a score's mean is far from normal.
+                if moments.total((kind, a, among, "buyers")) >= 5
+                else (1.0, (kind, a, among))
+                for among, part in _SPLIT.items()
+            )
+            if p_value < FALSE_ALARM:
+                share, size = moments.mean((*key, "rows")).estimate, moments.mean(key, (*key, "weight"))
                 found.append(Violation(kind, self.offers[a], share, size * -1, p_value))
         return found
-
-
-def _rarer_buyers(piece: Piece, offer: int) -> Array:
-    """The buyers that each row adds to the smaller of the two arms, if the offer did nothing."""
-    chances = np.asarray(piece.rows.propensity)
-    return np.minimum(chances[:, 0], chances[:, offer + 1]) * piece.predicted.mu0[:, 0]

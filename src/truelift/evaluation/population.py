@@ -123,7 +123,7 @@ def strata(campaign: Campaign, *, by: str | None = None, model: Model | None = N
 
 
 def strata_of(held: HeldOut, by: str | None = None) -> Strata:
-    test = AssumptionTest.of(held)
+    test = AssumptionTest.of(held.model)
 
     def scores(piece: Piece) -> dict[Hashable, Array]:
         return strata_scores(piece) | test.scores(piece)
@@ -182,9 +182,7 @@ def strata_scores(piece: Piece) -> dict[Hashable, Array]:
 def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> dict[str, OfferStrata]:
     violations = test.violations(moments, families)
     found = {
-        offer: _read_offer(
-            moments, a, [v for v in violations if v.offer == offer], ("reminder", a) in test.cuts
-        )
+        offer: _read_offer(moments, a, [v for v in violations if v.offer == offer], "reminder" in test.kinds)
         for a, offer in enumerate(test.offers)
     }
     return dict(sorted(found.items()))

@@ -199,7 +199,7 @@ def price(
     carry = [*terms.columns, *([by] if by else [])]
     campaign.table.find(carry)
     held = HeldOut.of(model or fit_aside(campaign, seed=seed), campaign, carry)
-    test = AssumptionTest.of(held)
+    test = AssumptionTest.of(held.model)
     scores = _Scores(terms, basis, bid, by, held.reading, test, _bars(held.sample, by, reach))
     groups = segment_moments(held, scores, by) if by else {ALL: held.moments(scores)}
     ads = {
