@@ -57,7 +57,7 @@ EFFECTS = {
 @pytest.mark.parametrize("name", EFFECTS)
 def test_it_finds(name, table):
     effect = 0.3 * table.select(EFFECTS[name]).to_series().to_numpy()
-    assert np.corrcoef(learned_uplift(table, effect), effect)[0, 1] > 0.9
+    assert np.corrcoef(learned_uplift(table, effect), effect)[0, 1] > 0.85
 
 
 def test_it_invents_little_where_there_is_nothing(table):

@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import COUPON, SHOP, SIMULATED, covers, table_a
+from scipy.special import expit
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
@@ -107,7 +108,12 @@ def test_a_strong_confounder_is_not_taken_for_a_leak():
     log = pl.DataFrame(
         {"x": x, "sent": x + rng.logistic(size=len(x)) > 0, "bought": 3 * x + rng.logistic(size=len(x)) > 2}
     )
-    assert covers(tl.strata(tl.Campaign(log, treatment="sent", outcome="bought")).rates["uplift"], 0)
+    uplift = tl.strata(tl.Campaign(log, treatment="sent", outcome="bought")).rates["uplift"]
+    sent, chance = log["sent"].to_numpy(), expit(x)
+    with_true_nuisances = (
+        (log["bought"].to_numpy() - expit(3 * x - 2)) * (sent - chance) / (chance * (1 - chance))
+    )
+    assert uplift.estimate == pytest.approx(with_true_nuisances.mean(), abs=0.002)
 
 
 def test_a_stated_propensity_that_the_log_contradicts_is_refused(shop):

@@ -7,6 +7,8 @@ import tempfile
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.feedback import InputError, progress
+from truelift.threads import ahead, cores
 
 T = TypeVar("T")
 Transform: TypeAlias = Callable[[pl.DataFrame], pl.DataFrame]
@@ -23,6 +26,7 @@ BATCH_ROWS = 250_000
 BATCH_CELLS = 6_000_000
 MEMORY_BYTES = 256 * 2**20  # Of one kept table. The rest goes to a temporary file.
 GROUP_BYTES = 64 * 2**20
+_AT_ONCE = 3
 
 
 class Shards(ABC):
@@ -66,18 +70,34 @@ class Shards(ABC):
 class LocalShards(Shards):
     """Shards on this machine, with at most `MEMORY_BYTES` of each kept table in memory."""
 
-    def __init__(self, frames: Callable[[], Iterable[pl.DataFrame]]) -> None:
-        self._frames = frames
+    def __init__(
+        self, frames: Callable[[], Iterable[pl.DataFrame]], steps: tuple[Transform, ...] = ()
+    ) -> None:
+        self._frames, self._steps = frames, steps
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> LocalShards:
         return cls(lambda: [frame])
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        return iter(self._frames())
+        return self._results(lambda frame: frame)
+
+    def _results(self, finish: Callable[[pl.DataFrame], T]) -> Iterator[T]:
+        """Several frames are worked on at once, but so few that memory stays flat."""
+
+        def work(frame: pl.DataFrame) -> T:
+            return finish(reduce(lambda done, step: step(done), self._steps, frame))
+
+        frames = iter(self._frames())
+        first = list(islice(frames, 2))
+        return (
+            map(work, first)
+            if len(first) < 2
+            else ahead(work, chain(iter(first), frames), min(cores(), _AT_ONCE))
+        )
 
     def map(self, transform: Transform) -> LocalShards:
-        return LocalShards(lambda: map(transform, self))
+        return LocalShards(self._frames, (*self._steps, transform))
 
     def keep(self, label: str | None = None) -> LocalShards:
         store, pieces = _Store(), []
@@ -88,11 +108,7 @@ class LocalShards(Shards):
         return LocalShards(lambda: (piece() for piece in pieces))
 
     def gather(self, summarise: Callable[[pl.DataFrame], T], merge: Callable[[T, T], T]) -> T:
-        results = map(summarise, self)
-        merged = next(results)
-        for result in results:
-            merged = merge(merged, result)
-        return merged
+        return reduce(merge, self._results(summarise))
 
     def regroup(self, column: str) -> LocalShards:
         kept = self.keep()

@@ -45,7 +45,9 @@ def profit_lower_bound(
         return float(totals.group_by("fold", "cluster").sum()["span"].to_numpy().max(initial=0))
 
     span = held.supported.gather(widest, max)
-    folds = held.moments_by(lambda piece: {"profit": profit(piece)}, fold_of).values()
+    folds = [
+        own for _, own in sorted(held.moments_by(lambda piece: {"profit": profit(piece)}, fold_of).items())
+    ]
     total = 0.0
     for own in folds:
         n, mean = own.clusters, own.total("profit") / own.clusters

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
@@ -16,6 +13,7 @@ from truelift.cells import Cells
 from truelift.data.features import Features
 from truelift.data.rows import FOLDS, Layout, Rows
 from truelift.feedback import progress
+from truelift.threads import cores, in_parallel
 
 if TYPE_CHECKING:
     from truelift.data.campaign import Campaign
@@ -51,30 +49,6 @@ class Method(ABC):
         from truelift.models.fitting import fit
 
         return fit(campaign, self, seed=seed)
-
-
-def cores() -> int:
-    """The cores to use. `OMP_NUM_THREADS` lowers it, as it does for the libraries underneath."""
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(own, int(limit)) if limit.isdigit() and int(limit) else own
-
-
-@cache
-def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any], threads: int | None = None) -> list[T]:
-    """One task to a thread, and one thread to a task, so that the cores change no result."""
-    with _libraries().limit(limits=1, user_api="blas"):
-        pool = ThreadPoolExecutor(threads or cores())
-        try:
-            return list(pool.map(work, tasks))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def seeded(*seeds: int) -> np.random.Generator:

@@ -53,8 +53,8 @@ def amounts(frame: pl.DataFrame, incentive: Incentive, reading: Reading) -> dict
 
 def tie_keys(frame: pl.DataFrame, ids: list[str], x: Features) -> Array:
     """What breaks ties and draws lots: the row's ids and features, or its position if it has no id."""
-    named = identity(frame, ids)
-    return np.where(named == 0, mix(unpack(frame, ROW)), mix(content_hash(x), named))
+    named, place = identity(frame, ids), mix(unpack(frame, ROW))
+    return np.where(named == 0, place, mix(content_hash(x), named)) if ids else place
 
 
 def predicted(

@@ -217,12 +217,14 @@ class _Step:
     reading: Reading
     rows: int
 
-    def _candidates(self, frame: pl.DataFrame) -> Candidates:
+    def _candidates(self, frame: pl.DataFrame, *, variance: bool = True) -> Candidates:
         cells = scored.unpack_cells(frame, len(self.valuation.offers))
         amounts = scored.amounts(frame, self.valuation.incentive, self.reading)
         user = unpack(frame, CLUSTER) if self.experiment.per_user else None
         sends = self.valuation.candidates(cells, amounts, self.ranking, unpack(frame, KEY), user)
-        return replace(sends, variance=self.valuation.variance(cells, amounts, self.rows))
+        return (
+            replace(sends, variance=self.valuation.variance(cells, amounts, self.rows)) if variance else sends
+        )
 
     def _lots(self, frame: pl.DataFrame) -> Any:
         return self.experiment.draw(unpack(frame, KEY), unpack(frame, CLUSTER))
@@ -236,7 +238,7 @@ class _Step:
         return _usage(self._candidates(frame), self._lots(frame).forced)
 
     def describe(self, frame: pl.DataFrame, cutoff: Cutoff) -> pl.DataFrame:
-        offers, sends = self.valuation.offers, self._candidates(frame)
+        offers, sends = self.valuation.offers, self._candidates(frame, variance=False)
         offer = planned = cutoff.decide(
             pl.DataFrame([frame[ROW], *sends.columns()]), self.experiment.per_user
         )

@@ -13,8 +13,8 @@ from truelift.cells import Array
 from truelift.data.features import Encoder, Features
 from truelift.feedback import InputError
 from truelift.models.dense import Dense
-from truelift.models.method import in_parallel
 from truelift.models.neural.network import Architecture, Network
+from truelift.threads import in_parallel
 
 PAPER: dict[str, Any] = {
     "embedding": 64,
