@@ -143,15 +143,14 @@ def test_the_entire_space_loss_is_the_papers():
     assert loss[0].tolist() == pytest.approx(expected, rel=1e-3)
 
 
-def test_without_the_control_terms_cf_mtl_cannot_find_the_free_riders(plain):
-    world, campaign = plain
-
-    def error(method):
-        return abs(
-            tl.score(method.fit(campaign), world.audience)["uplift"] - world.audience_truth.uplift[:, 0]
-        ).mean()
-
-    assert error(tl.CFMTL()) < 0.8 * error(tl.CFMTL(term_weights=(1, 1, 1, 1, 0, 0)))
+def test_without_the_control_terms_cf_mtl_cannot_find_the_free_riders():
+    log = simulate(Scenario(**STRONG | {"effect": 0, "rows": 12_000}, shape="linear")).log
+    campaign = tl.Campaign(log, **SIMULATED)
+    full, ablated = (
+        tl.score(method.fit(campaign), log)["free_rider_share"].mean()
+        for method in (tl.CFMTL(), tl.CFMTL(term_weights=(1, 1, 1, 1, 0, 0)))
+    )
+    assert full > 0.8 > 0.65 > ablated  # Every engaged buyer here is a free rider.
 
 
 def test_flags_choose_settings_and_refuse_those_that_do_not_apply():
