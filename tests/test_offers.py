@@ -134,14 +134,14 @@ def test_a_frozen_policy_splits_a_tie_as_the_plan_did(tiers, command, tmp_path):
     assert planned.count("off5") == 77
 
 
-@pytest.mark.parametrize("budget", [tl.Budget(share=0.3), tl.Budget(spend=500, per_user=1)])
+@pytest.mark.parametrize("budget", [tl.Budget(share=0.3), tl.Budget(spend=3000, per_user=1)])
 def test_an_experiment_keeps_the_budget_and_writes_true_probabilities(tiers, budget):
     log, _, model = tiers
     plans = [
-        tl.plan(model, log[:900], TIERED, budget, holdout=0.1, explore=0.2, seed=seed) for seed in range(40)
+        tl.plan(model, log[:6000], TIERED, budget, holdout=0.1, explore=0.2, seed=seed) for seed in range(12)
     ]
     assert all(
-        p.sent == 270 if budget.share else p.spend <= 500 and p.send_list["user"].is_unique().all()
+        p.sent == 1800 if budget.share else p.spend <= 3000 and p.send_list["user"].is_unique().all()
         for p in plans
     )
     rows = pl.concat(plan.table for plan in plans)
