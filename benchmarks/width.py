@@ -1,4 +1,4 @@
-"""Seconds for each command, and for its Python call, by rows and features. The logs are simulated."""
+"""CPU seconds for each command, and for its Python call, by rows and features. Logs are simulated."""
 
 import argparse
 import logging
@@ -44,9 +44,9 @@ def measure(rows: int, features: int, folder: Path, only: list[str] | None) -> l
     for name, (words, call) in steps.items():
         if only and name not in only:
             continue
-        cost, start = command(name, *words), time.perf_counter()
+        cost, start = command(name, *words), time.process_time()
         call()
-        shell[name], python[name], peak = cost.seconds, time.perf_counter() - start, max(peak, cost.gigabytes)
+        shell[name], python[name], peak = cost.cpu_seconds, time.process_time() - start, max(peak, cost.gigabytes)
     return [shell | {"peak GB": peak}, python]
 
 

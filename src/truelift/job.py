@@ -110,4 +110,4 @@ def _same_cutoff(held: HeldOut, judge: Judge, policy: Policy) -> Limits:
     )
     offer, worth = sends.best(policy.price, per_user)
     count, spend, _ = sends.usage(offer * (worth > policy.bar))
-    return Limits(int(count) if policy.bar else math.inf, spend if policy.price else math.inf, per_user)
+    return Limits(int(count), spend if policy.price else math.inf, per_user)

@@ -32,7 +32,7 @@ def name_key(name: object) -> str:
 
 
 def _header_fit(row: Sequence[object], needs: Collection[str]) -> tuple[int, int]:
-    """Higher for a likelier header: more of the needed names, then more cells that are words."""
+    """Higher for a likelier header: more of the needed names, then two cells or more."""
     cells = {name_key(cell) for cell in row if cell is not None} - {""}
     found = len(cells & {name_key(name) for name in needs})
     return found, min(len(cells), 2)
