@@ -9,7 +9,7 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.feedback import InputError
-from truelift.hashing import uniform
+from truelift.hashing import mix, uniform
 from truelift.policy.candidates import place_within
 
 
@@ -49,7 +49,8 @@ class Experiment:
         forced *= lot < self.explore
         explored = np.full(len(keys), float(self.explore))
         if self.per_user:
-            forced *= place_within(users, uniform(keys, self.seed, "cap")) < self.per_user
+            twins = mix(keys, place_within(keys, lot))  # Identical rows need draws of their own.
+            forced *= place_within(users, uniform(twins, self.seed, "cap")) < self.per_user
             _, owner, sizes = np.unique(users, return_inverse=True, return_counts=True)
             explored *= np.minimum(1, self.per_user / sizes[owner])
         return Lots(lot >= self.explore + self.holdout, forced, explored)
