@@ -46,7 +46,11 @@ def measure(rows: int, features: int, folder: Path, only: list[str] | None) -> l
             continue
         cost, start = command(name, *words), time.process_time()
         call()
-        shell[name], python[name], peak = cost.cpu_seconds, time.process_time() - start, max(peak, cost.gigabytes)
+        shell[name], python[name], peak = (
+            cost.cpu_seconds,
+            time.process_time() - start,
+            max(peak, cost.gigabytes),
+        )
     return [shell | {"peak GB": peak}, python]
 
 

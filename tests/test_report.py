@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from matplotlib.colors import to_rgb
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.evaluation.moments import Estimate
 
 HOSTILE = "</script><script>window.hacked=1</script>$x^$=1+1\x1b[31m" + "long" * 12
 
@@ -102,9 +104,12 @@ def test_the_report_says_plainly_when_nothing_is_proven():
     assert tl.report(model, campaign, tl.Coupon(margin=1, cost=9)).summary.headline.startswith(
         "Send to nobody"
     )
-    free = tl.report(model, campaign, tl.Coupon(margin=1), tl.Budget(share=0.5)).html()
-    assert "The data cannot show that this pays" in free
-    assert "The data cannot show that targeting pays" in free
+    free = tl.report(model, campaign, tl.Coupon(margin=1), tl.Budget(share=0.5))
+    assert free.summary.tone != "good"
+    assert "The data cannot show that targeting pays" in free.html()
+    vague = replace(free.summary.evaluation.plan, profit=Estimate(0.01, -0.01, 0.03))
+    summary = replace(free.summary, evaluation=replace(free.summary.evaluation, plan=vague))
+    assert summary.headline.startswith("The data cannot show that this pays")
 
 
 def test_totals_follow_the_audience(shop):
