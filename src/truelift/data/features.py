@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any, Literal
 
@@ -14,13 +14,13 @@ import numpy as np
 import polars as pl
 
 from truelift.cells import Array
-from truelift.data import dates, values
+from truelift.data import ages, dates, values
 from truelift.data.shards import pack, unpack
 from truelift.data.values import Reading
 from truelift.feedback import InputError, quoted
-from truelift.hashing import hash_text, hash_word, mix
+from truelift.hashing import hash_text, hash_word
 
-Kind = Literal["number", "date", "label", "id"]
+Kind = Literal["number", "date", "age", "label", "id"]
 Side = Literal["user", "item", "both"]
 
 BINS, IDS = "__bins__", "__ids__"
@@ -29,6 +29,8 @@ FEW_LABELS = 24  # More than this, and each label also gets an id, for a shrunke
 RARE_LABEL = 5  # A label seen less often is not kept, so that names do not reach the model file.
 _MAX_BINS = 256
 _MOSTLY = 0.9
+_MOST_SPELLINGS = 20
+_UNLEARNED_ROWS, _UNLEARNED_SHARE = 20, 0.01  # Blanks or rare labels under both teach a model nothing.
 _GRID = 8192
 _FIX = "Correct those cells, or leave the column out with --ignore."
 
@@ -50,6 +52,10 @@ class Features:
     def __getitem__(self, rows: Array | slice) -> Features:
         return Features(self.bins[rows], self.ids[rows])
 
+    def after(self, first: Features) -> Features:
+        """These columns, following some others of the same rows."""
+        return Features(np.hstack([first.bins, self.bins]), np.hstack([first.ids, self.ids]))
+
     def packed(self) -> list[pl.Series]:
         return pack(**{BINS: self.bins, IDS: self.ids})
 
@@ -58,8 +64,16 @@ class Features:
 class Column:
     """One feature.
 
-    A number or date is binned at `edges`, and a label by its place in `levels`. `known` holds the
-    sorted hashes of the values that have an id. `shares` is the share of the log in each bin.
+    Attributes:
+        kind: An `age` is a date, counted in days before `Encoder.as_of`.
+        edges: Where a number, a date or an age is cut into bins.
+        levels: The labels that have a bin.
+        known: The sorted hashes of the values that have an id.
+        shares: The share of the log in each bin.
+        span: The least and the greatest number in the log.
+        spellings: For each level, how the log wrote it.
+        unlearned: Which of `MISSING` and `OTHER` the log had too few of to learn from.
+        verbatim: Whether the id `7.0` differs from `7`, as it does in format 1.
     """
 
     name: str
@@ -69,6 +83,10 @@ class Column:
     levels: list[str] | None = None
     known: Array | None = None
     shares: Array | None = None
+    span: Sequence[float] | None = None
+    spellings: list[list[str]] | None = None
+    unlearned: Sequence[int] = ()
+    verbatim: bool = False
 
     @property
     def size(self) -> int:
@@ -83,13 +101,18 @@ class Column:
     def id_count(self) -> int:
         return 0 if self.known is None else len(self.known) + 1
 
-    def parse(self, column: pl.Series, reading: Reading) -> pl.Series:
-        """Floats for a number or a date (in days), and otherwise the text that is matched."""
+    def parse(self, column: pl.Series, reading: Reading, present: Any = None) -> pl.Series:
+        """Floats for a number, days for a date or an age, and otherwise the text that is matched.
+
+        An age needs the `present`, from `ages.present_day`.
+        """
         if self.kind == "number":
             return values.numbers(column, reading, _FIX)
         if self.kind == "date":
-            return dates.moments(column, reading).dt.epoch("us") / 86_400e6
-        return values.labels(column) if self.kind == "label" else values.text(column)
+            return ages.days(column, reading)
+        if self.kind == "age":
+            return -(ages.days(column, reading) - present)
+        return values.labels(column) if self.kind == "label" else id_text(column, self.verbatim)
 
     def bin(self, parsed: pl.Series) -> Array:
         if self.edges is not None:
@@ -112,19 +135,20 @@ class Column:
         place = np.searchsorted(known, hashes).clip(max=len(known) - 1)
         return np.where(known[place] == hashes, place + 1, 0).astype(np.int32)
 
-    def encode_one(self, value: Any, reading: Reading) -> tuple[int, int]:
+    def encode_one(self, value: Any, reading: Reading, present: float = 0.0) -> tuple[int, int]:
         """The bin and id of one value. Plain values skip the cost of building a column."""
+        parsed: Any
         if self.kind == "number" and isinstance(value, Real):
-            return self._bin_one(float(value)), 0
-        if self.kind == "date" and isinstance(value, dt.date) and value == value:
-            moment = value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time())
-            return self._bin_one(moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp() / 86_400), 0
-        if self.kind == "id" and type(value) in (str, int):
-            parsed: Any = str(value).strip()
+            parsed = float(value)
+        elif self.kind in ("date", "age"):
+            parsed = day_of(self.name, value, reading)
+            parsed = present - parsed if self.kind == "age" and parsed is not None else parsed
+        elif self.kind == "id" and type(value) in (str, int) and "." not in str(value):
+            parsed = str(value).strip()
         elif value is None or (isinstance(value, str) and value in self._places):
             parsed = value
         else:
-            parsed = self._parse_one(value, reading)
+            parsed = _parse_one(self.name, self.kind, self.verbatim, value, reading)
         if parsed is None:
             return MISSING, 0
         if self.edges is not None:
@@ -132,32 +156,53 @@ class Column:
         hashes = np.array([hash_word(parsed)], np.uint64) if self.id_count else None
         return self._places.get(parsed, OTHER), 0 if hashes is None else int(self.index(hashes)[0])
 
-    def _parse_one(self, value: Any, reading: Reading) -> Any:
-        key = type(value), str(value), reading
-        if key not in self._recent:
-            if len(self._recent) > 10_000:
-                self._recent.clear()
-            self._recent[key] = self.parse(pl.Series(self.name, [value]), reading)[0]
-        return self._recent[key]
-
-    @cached_property
-    def _recent(self) -> dict[Any, Any]:
-        return {}
-
     @cached_property
     def _places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels or (), OTHER + 1)}
 
 
+@lru_cache(maxsize=50_000, typed=True)
+def _parse_one(name: str, kind: Kind, verbatim: bool, value: Any, reading: Reading) -> Any:
+    return Column(name, kind, verbatim=verbatim).parse(pl.Series(name, [value]), reading)[0]
+
+
+def day_of(name: str, value: Any, reading: Reading) -> float | None:
+    """One date, in days since 1970."""
+    if isinstance(value, dt.date):
+        return ages.day(value) if value == value else None
+    return _parse_one(name, "date", False, value, reading)
+
+
+def id_text(column: pl.Series, verbatim: bool = False) -> pl.Series:
+    """What an id is matched by. A tool that took whole numbers for floats writes `7` as `7.0`."""
+    text = values.text(column)
+    if verbatim or column.dtype.is_integer() or not text.str.ends_with(".0").any():
+        return text
+    return text.str.replace(r"^(-?\d+)\.0$", "$1")
+
+
 @dataclass(frozen=True)
 class Encoder:
-    """The features, in an order set by their content, so that names and order change no result."""
+    """The features, in an order set by their content, so that names and order change no result.
+
+    `as_of` is the column or the date from which ages are counted.
+    """
 
     columns: list[Column]
+    as_of: str | None = None
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """Every column that encoding reads."""
+        return list(dict.fromkeys([*self.names, *ages.as_of_columns(self.as_of if self.aged else None)]))
+
+    @cached_property
+    def aged(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "age"]
 
     @cached_property
     def binned(self) -> list[Column]:
@@ -167,20 +212,35 @@ class Encoder:
     def indexed(self) -> list[Column]:
         return [column for column in self.columns if column.id_count]
 
+    def parse(self, frame: pl.DataFrame, reading: Reading) -> Iterator[tuple[Column, pl.Series]]:
+        """Each column with its values, as `Column.parse` gives them."""
+        present = ages.present_day(self.as_of, frame, reading) if self.aged else None
+        return ((column, column.parse(frame[column.name], reading, present)) for column in self.columns)
+
     def encode(self, frame: pl.DataFrame, reading: Reading) -> Features:
         bins = np.empty((len(self.binned), len(frame)), np.uint8)
         ids = np.empty((len(self.indexed), len(frame)), np.int32)
         bin_rows, id_rows = iter(bins), iter(ids)
-        for column in self.columns:
-            parsed = column.parse(frame[column.name], reading)
+        for column, parsed in self.parse(frame, reading):
             if column.kind != "id":
                 next(bin_rows)[:] = column.bin(parsed)
             if column.id_count:
                 next(id_rows)[:] = column.index(hash_text(parsed))
         return Features(np.ascontiguousarray(bins.T), np.ascontiguousarray(ids.T))
 
+    def present_of(self, row: Mapping[str, Any], reading: Reading) -> float:
+        """The day from which one row's ages are counted."""
+        if not (self.as_of and self.aged):
+            return 0.0
+        if ages.is_date(self.as_of):
+            return ages.day(dt.datetime.fromisoformat(self.as_of))
+        if (present := day_of(self.as_of, row[self.as_of], reading)) is None:
+            raise InputError(f"The row's {self.as_of!r} is blank. Give the date that ages are counted from.")
+        return present
+
     def encode_one(self, row: Mapping[str, Any], reading: Reading) -> Features:
-        codes = [(c, *c.encode_one(row[c.name], reading)) for c in self.columns]
+        present = self.present_of(row, reading)
+        codes = [(c, *c.encode_one(row[c.name], reading, present)) for c in self.columns]
         bins = [bin_ for column, bin_, _ in codes if column.kind != "id"]
         ids = [id_ for column, _, id_ in codes if column.id_count]
         return Features(np.array([bins], np.uint8), np.array([ids], np.int32))
@@ -190,11 +250,8 @@ class Encoder:
         counts: dict[str, Any] = dict.fromkeys(self.names, 0)
         for column, bins in zip(self.binned, x.bins.T, strict=True):
             for special in (MISSING, OTHER) if column.kind == "label" else (MISSING,):
-                if not np.asarray(column.shares)[special]:
+                if special in column.unlearned or not np.asarray(column.shares)[special]:
                     counts[column.name] += np.count_nonzero(bins == special)
-            if column.kind == "date":  # Dates after the log's all fall in its last bin.
-                late, usual = np.count_nonzero(bins == column.size - 1), np.asarray(column.shares)[-1]
-                counts[column.name] += late * (late > 5 + (3 * usual + 0.02) * len(bins))
         for column, ids in zip(self.indexed, x.ids.T, strict=True):
             if column.kind == "id":
                 counts[column.name] = np.count_nonzero(ids == 0)
@@ -220,19 +277,36 @@ def kind_of(column: pl.Series, reading: Reading) -> Kind:
     return next((kind for kind, count in readable.items() if count >= enough), "label")
 
 
-def learn_column(column: pl.Series, reading: Reading, side: Side, cell: Array) -> tuple[int, Column]:
-    """A column's bins, and a fingerprint of its content. `cell` is what happened on each row."""
-    learned = Column(column.name, kind_of(column, reading), side)
-    parsed = learned.parse(column, reading)
-    if learned.kind == "label":
+def learn_column(
+    column: pl.Series, reading: Reading, side: Side = "both", present: Any = None
+) -> tuple[Column, Array]:
+    """How a column is binned, and its rows' bins. Given the `present`, dates become ages."""
+    kind = kind_of(column, reading)
+    learned = Column(column.name, "age" if kind == "date" and present is not None else kind, side)
+    parsed = learned.parse(column, reading, present)
+    if kind == "label":
         counts = parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
-        common = counts.sort("count", "level", descending=[True, False])["level"]
-        learned = replace(learned, levels=common.head(_MAX_BINS - 2).to_list())
+        levels = counts.sort("count", "level", descending=[True, False])["level"].head(_MAX_BINS - 2)
+        learned = replace(learned, levels=levels.to_list(), spellings=_spellings(column, parsed, levels))
     else:
-        learned = replace(learned, edges=_edges(parsed.drop_nulls().to_numpy()))
+        numbers = parsed.drop_nulls().to_numpy()
+        span = (float(numbers.min()), float(numbers.max())) if len(numbers) else None
+        learned = replace(learned, edges=_edges(numbers), span=span)
     bins = learned.bin(parsed)
-    shares = np.bincount(bins, minlength=learned.size) / len(bins)
-    return int(mix(bins, cell * _MAX_BINS).sum()), replace(learned, shares=shares)
+    sizes = np.bincount(bins, minlength=learned.size)
+    few = min(_UNLEARNED_ROWS, _UNLEARNED_SHARE * len(bins))
+    specials = (MISSING, OTHER) if kind == "label" else (MISSING,)
+    unlearned = [special for special in specials if sizes[special] < few]
+    return replace(learned, shares=sizes / len(bins), unlearned=unlearned), bins
+
+
+def _spellings(column: pl.Series, parsed: pl.Series, levels: pl.Series) -> list[list[str]]:
+    """For each level, its commonest raw forms."""
+    forms = pl.DataFrame({"level": parsed, "raw": column.cast(pl.String)})
+    forms = forms.filter(pl.col("level").is_in(levels.implode())).group_by("level", "raw").len()
+    forms = forms.sort("len", "raw", descending=[True, False])
+    by_level = dict(forms.group_by("level").agg(pl.col("raw").head(_MOST_SPELLINGS)).rows())
+    return [by_level[level] for level in levels]
 
 
 def _edges_below(edges: Array, numbers: Any) -> Any:

@@ -144,8 +144,8 @@ class Layout:
         sides: dict[str, Side] = {name_key(name): "user" for name in roles.user_features}
         sides |= {name_key(name): "item" for name in roles.item_features}
         cell = _cell(frame)
-        learned = [learn_column(frame[n], reading, sides.get(name_key(n), "both"), cell) for n in names]
-        columns = [column for _, column in sorted(learned, key=lambda pair: pair[0])]
+        learned = [learn_column(frame[n], reading, sides.get(name_key(n), "both")) for n in names]
+        columns = [column for column, _ in sorted(learned, key=lambda pair: mix(pair[1], cell * 256).sum())]
         if flat := [c.name for c in columns if np.count_nonzero(np.asarray(c.shares)) < 2]:
             notice(f"Not used, as they hold one value or never repeat: {quoted(sorted(flat))}.")
         columns = [column for column in columns if column.name not in flat]
