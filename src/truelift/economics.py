@@ -96,10 +96,9 @@ class Incentive:
         ]
 
     @cached_property
-    def columns(self) -> list[str]:
-        """The columns that the amounts are read from."""
-        names = (a for _, a in self._amounts() if isinstance(a, str) and percentage(a) is None)
-        return list(dict.fromkeys(names))
+    def columns(self) -> dict[str, str]:
+        """The columns that the amounts are read from, each with its flag."""
+        return {a: flag for flag, a in self._amounts() if isinstance(a, str) and percentage(a) is None}
 
     @property
     def uses_revenue(self) -> bool:
@@ -118,15 +117,20 @@ class Incentive:
         sends = for_each_offer(self.send_cost, offers, "--send-cost")
         return [(self.margin, cost, send) for cost, send in zip(costs, sends, strict=True)]
 
-    def money(self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array]) -> Money:
-        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the cells."""
+    def money(
+        self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array], payout_ratio: float = 1.0
+    ) -> Money:
+        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the cells.
+
+        `payout_ratio` corrects `P(paid)`.
+        """
         gross, spend = np.empty((2, len(cells), len(offers)))
         for a, (margin, cost, send_cost) in enumerate(self.terms(offers)):
             rate, basis = priced(margin, cells, columns)
             gross[:, a] = rate * basis.uplift[:, a]
             rate, basis = priced(cost, cells, columns)
             paid = basis.p11 if self.needs_purchase else basis.engagement
-            spend[:, a] = rate * paid[:, a] + priced(send_cost, cells, columns)[0]
+            spend[:, a] = payout_ratio * rate * paid[:, a] + priced(send_cost, cells, columns)[0]
         return Money(gross, spend)
 
     def spend_variance(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -15,15 +16,49 @@ Meter: TypeAlias = Callable[[str, int | None], AbstractContextManager[Step]]
 logger = logging.getLogger("truelift")
 meter: ContextVar[Meter] = ContextVar("meter", default=lambda *_: nullcontext(lambda _: None))
 _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
+
+# A message names a setting by its flag. These say how the same setting is written in Python.
+_SWITCHES = {"blank_as_zero", "accept_shift"}
+_LISTS = {"ignore", "features", "adjust_for", "offers"}
+_RENAMED = {"offer": "offers", "label": "labels", "budget": "share", "score": "scores", "send": "sends"}
+_HOMES = dict.fromkeys(("encoding", "separator", "decimal", "date_order", "sheet"), "Reading")
+_HOMES |= dict.fromkeys(("share", "spend", "per_user", "min_roi", "overspend_risk"), "Budget")
+_QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"
+_FLAG = re.compile(
+    rf"{_QUOTED}|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
+    rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:min|max|learn|dmy|mdy|today)\b))?"
+)
+
+
+def worded(message: str) -> str:
+    """A message for whoever is reading: `--ignore 'a,b'` is `ignore=['a', 'b']` to a Python caller."""
+    return message if on_command_line.get() else _FLAG.sub(_as_argument, message)
+
+
+def _as_argument(found: re.Match[str]) -> str:
+    if not found["flag"]:  # The user's own text.
+        return found[0]
+    name, value = _RENAMED.get(found["flag"], found["flag"].replace("-", "_")), found["value"] or ""
+    if name in _SWITCHES:
+        value = "True"
+    elif name in _LISTS and value:
+        value = repr([part for part in value.strip("'\"").split(",") if part])
+    elif value.isalpha() or value.endswith("%"):
+        value = repr(value)
+    return f"{_HOMES[name]}({name}={value or '...'})" if name in _HOMES else f"{name}={value}"
 
 
 class InputError(ValueError):
     """A fault in the user's data or settings. The message names the cause and the fix."""
 
+    def __str__(self) -> str:
+        return worded(super().__str__())
+
 
 def notice(message: str) -> None:
     """Tell the user something that they would want to know, on the `truelift` logger."""
-    heard = _heard.get()
+    heard, message = _heard.get(), worded(message)
     if heard is not None:
         if message in heard:
             return

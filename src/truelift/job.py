@@ -2,42 +2,54 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from truelift.data.campaign import Campaign, declared
-from truelift.data.tables import Source, open_table
+from truelift.data.tables import Source, Table, open_table
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
-from truelift.evaluation.heldout import HeldOut
+from truelift.evaluation.evaluator import Evaluator, Valuer, scored_for
 from truelift.evaluation.matching import matched
-from truelift.evaluation.policies import Judge, judged
-from truelift.feedback import listening
+from truelift.evaluation.profit import Mix, evaluation_of
+from truelift.evaluation.scored import ScoredLog
+from truelift.feedback import InputError, listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
-from truelift.models.fitting import fit
+from truelift.models.fitting import chosen_method, fit_study
 from truelift.models.method import Method
 from truelift.models.model import Model
-from truelift.policy.audience import open_audience, predicted
+from truelift.models.study import Study
+from truelift.policy.audience import Audience, open_audience
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.live import Policy
-from truelift.policy.planning import Plan, decide, experiment_for
-from truelift.policy.sends import check_terms
+from truelift.policy.experiment import Experiment, check_shares
+from truelift.policy.planning import Plan, plan_scored
+from truelift.policy.rule import Rule
+from truelift.policy.valuation import Valuation, check_terms
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
 
 OUTPUTS = ("model.truelift", "report.html", "summary.json", "send-list.csv")
+_LEAST_SENDS = 40  # Of the log, to value a very small plan by.
 
 
 @dataclass(frozen=True, repr=False)
 class Result(Shown):
-    """What `run` gives: the `model`, the `plan` and the `report`."""
+    """What `run` gives: the `model`, the `plan` and the `report`. All follow the one `verdict`."""
 
     model: Model
     plan: Plan
     report: Report
+
+    @property
+    def verdict(self) -> str:
+        """`send`, `unproven` or `do_not_send`. Under the last, the plan sends nothing."""
+        return self.report.summary.verdict
 
     def save(self, folder: PathLike) -> None:
         """Write the model, the report, the summary and the send list: all four, or none."""
@@ -68,46 +80,80 @@ def run(
     method: str | Method = "auto",
     holdout: float = 0.0,
     explore: float = 0.0,
+    audience_as_of: str | dt.date | None = None,
+    accept_shift: bool = False,
     seed: int = 0,
 ) -> Result:
     """Fit, plan, evaluate and report.
 
     With an `audience`, the budget is the audience's, and the model uses only columns that it has.
-    Without one, the plan is for the log's own rows, scored out of fold. The other arguments are
-    those of `fit` and `plan`.
+    Without one, the plan is for the log's own rows, scored out of fold. `audience_as_of` is the column or
+    date from which the audience's ages are counted, where it is not the log's. The other arguments
+    are those of `fit` and `plan`.
     """
     with listening() as notices:
-        roles, table = declared(campaign).roles, campaign.table
+        roles, chosen, table = declared(campaign).roles, chosen_method(method), None
         check_terms(incentive, budget, campaign.arms.offers, roles)
-        table.find(incentive.columns, " to read an amount from")
+        check_shares(holdout, explore)
+        campaign.table.find(incentive.columns, " to read an amount from")
+        if audience_as_of and (audience is None or not roles.as_of):
+            raise InputError("--audience-as-of needs an --audience, and the log's own --as-of. Give both.")
         if audience is not None:
-            needs = [*campaign.features, *roles.identifiers]
-            table = open_table(audience, needs, campaign.table.given)
+            table = open_table(audience, [*campaign.features, *roles.identifiers], campaign.table.given)
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
-        model = fit(campaign, method, seed=seed, within=None if audience is None else table.columns)
-        held, judge = judged(model, campaign, incentive, budget, seed, carry=roles.identifiers)
-        valuation, limits = judge.valuation, None
-        experiment = experiment_for(model, table, valuation, holdout, explore)
-        if audience is None:
-            plan = decide(model, table, held.everyone.in_order(), valuation, experiment)
-        else:
-            table = open_audience(model, table, incentive.columns, None)
-            plan = decide(model, table, predicted(model, table, incentive.columns), valuation, experiment)
-        if audience is not None or experiment:
-            limits = _same_cutoff(held, judge, plan.policy)
-        if audience is not None:
-            held = matched(held, judge, table, plan.rows)
-        summary = Summary.of(held, judge, notices, plan, limits)
-        return Result(model, plan, Report(summary, [*campaign.table.paths, *table.paths]))
+        study = Study.of(campaign, seed, table.columns if table else None, incentive)
+        model = fit_study(study, chosen)
+        valuation = Valuation.of(model, incentive, budget, seed)
+        rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
+        log = scored_for(model, study, valuation)
+        summary = conclude(log, rule, table, audience_as_of, accept_shift, notices)
+        inputs = [*campaign.table.paths, *(table.paths if table else ())]
+        assert summary.plan is not None
+        return Result(model, summary.plan, Report(summary, inputs))
 
 
-def _same_cutoff(held: HeldOut, judge: Judge, policy: Policy) -> Limits:
-    """What an audience's cut-off would use on the held-out sample, going by features alone."""
-    piece, model, per_user = held.sample, held.model, judge.valuation.budget.per_user
-    rows = piece.rows
-    sends = judge.valuation.candidates(
-        model.predict(rows.x), judge.amounts(piece), model.ranking, rows.key, rows.cluster
-    )
-    offer, worth = sends.best(policy.price, per_user)
-    count, spend, _ = sends.usage(offer * (worth > policy.bar))
-    return Limits(int(count), spend if policy.price else math.inf, per_user)
+def conclude(
+    log: ScoredLog,
+    rule: Rule,
+    table: Table | None,
+    as_of: str | dt.date | None = None,
+    accept_shift: bool = False,
+    notices: list[str] | None = None,
+) -> Summary:
+    """Plan for an audience, or else for the log's own rows, and judge that plan on the log."""
+    model, campaign, incentive = log.model.at(as_of), log.campaign, rule.valuation.incentive
+    if table is None:
+        audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
+    else:
+        audience = Audience.of(
+            model, open_audience(model, table, incentive.columns, None), incentive, accept_shift=accept_shift
+        )
+    plan = plan_scored(model, audience, rule)
+    valuer = Valuer(plan.policy.rule.valuation, log.reading)
+    if table is None and not rule.experiment:
+        limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
+        evaluation = evaluation_of(Evaluator(log, valuer, limits))
+    else:
+        evaluator = Evaluator(
+            log if table is None else matched(log, valuer, model, audience),
+            valuer,
+            _same_cutoff(log, valuer, plan),
+        )
+        evaluation = evaluation_of(
+            evaluator, Mix((plan.sent - plan.explored) / plan.rows, plan.explored / plan.rows)
+        )
+    return Summary(evaluation, [] if notices is None else notices, plan)
+
+
+def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:
+    """What a plan's cut-off would use on the held-out sample, going by features alone."""
+    batch, rule, per_user = log.sample, plan.policy.rule, plan.limits.per_user
+    if plan.sent == plan.explored:
+        return Limits(0, per_user=per_user)
+    prospects = replace(valuer.prospects(batch), cells=log.model.predict(batch.rows.x))
+    sends = rule.valuation.candidates(prospects, rule.ranking)
+    used, least = sends.usage(rule.cutoff.decide(sends, per_user)), _LEAST_SENDS * batch.rows.weight.mean()
+    if used.sends < least:
+        each = plan.spend / plan.sent
+        return Limits(least, least * each if rule.cutoff.price else math.inf, per_user)
+    return Limits(used.sends, used.spend if rule.cutoff.price else math.inf, per_user)

@@ -28,6 +28,12 @@ OutTable = Annotated[Path, flag("FILE", "A .csv, .tsv, .csv.gz, .parquet or .xls
 Seed = Annotated[int, flag("N", "The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Texts = list[str] | None
+AdjustFor = Annotated[Texts, flag("A,B", "Known before the send and adjusted for, but never targeted on.")]
+Cluster = Annotated[str | None, flag("COL", "The unit that was randomised, such as a store.")]
+Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
+AcceptShift = Annotated[bool, Option("--accept-shift", help="Go on with an audience that looks broken.")]
+AsOf = Annotated[str | None, flag("COL|DATE", "Date features become ages at this time.")]
+Ignore = Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")]
 
 
 def number(text: str, name: str) -> float:
@@ -97,13 +103,19 @@ class RoleFlags:
     outcome: Annotated[str, flag("COL", "Whether it bought.")]
     engagement: Annotated[str | None, flag("COL", "Whether it took the offer up.")] = None
     revenue: Annotated[str | None, flag("COL", "The value of the order.")] = None
+    goal: Annotated[str | None, flag("max|min", "min: the outcome is one to prevent, such as churn.")] = None
+    positive: Annotated[str | None, flag("VALUE", "The outcome's label that means yes.")] = None
     control: Annotated[str | None, flag("VALUE", "The arm that got no offer.")] = None
     offer: Annotated[Texts, flag("VALUE", "Use only this arm and the control. Repeatable.")] = None
     id: Annotated[str | None, flag("COL", "Names the person; never a feature.", "--id")] = None
     user: Annotated[str | None, flag("COL", "A user id to learn from.")] = None
     item: Annotated[str | None, flag("COL", "An item id to learn from.")] = None
     features: Annotated[str | None, flag("A,B", "Learn from these only. Default: all other columns.")] = None
-    ignore: Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")] = None
+    ignore: Ignore = None
+    adjust_for: AdjustFor = None
+    cluster: Cluster = None
+    weight: Weight = None
+    as_of: AsOf = None
     user_features: Annotated[str | None, flag("A,B", "Features of the user, for two towers.")] = None
     item_features: Annotated[str | None, flag("A,B", "Features of the item, for two towers.")] = None
     propensity: Annotated[
@@ -117,6 +129,7 @@ class RoleFlags:
         given: dict[str, Any] = vars(self) | {
             "features": None if self.features is None else names(self.features),
             "ignore": names(",".join(self.ignore or ())),
+            "adjust_for": names(",".join(self.adjust_for or ())),
             "user_features": names(self.user_features),
             "item_features": names(self.item_features),
             "propensity": _propensity(self.propensity),
@@ -125,7 +138,7 @@ class RoleFlags:
 
 
 def _propensity(texts: Texts) -> Any:
-    return None if texts == ["learn"] else per_offer(texts, "--propensity", shares=True)
+    return per_offer(texts, "--propensity", shares=True)
 
 
 @dataclass
@@ -138,6 +151,12 @@ class LaterLogFlags:
 
     treatment: Annotated[str | None, flag("COL", "This log's treatment column. Default: as in fit.")] = None
     control: Annotated[str | None, flag("VALUE", "Its arm that got no offer.")] = None
+    positive: Annotated[str | None, flag("VALUE", "Its outcome's label that means yes.")] = None
+    ignore: Ignore = None
+    adjust_for: AdjustFor = None
+    cluster: Cluster = None
+    weight: Weight = None
+    as_of: AsOf = None
 
     def campaign(self, model: "Model", log: Path, files: FileFlags) -> "tl.Campaign":
         roles = model.layout.roles
@@ -146,8 +165,23 @@ class LaterLogFlags:
         if self.control is not None:
             roles = replace(roles, control=self.control)
         if self.propensity:
-            roles = replace(roles, propensity=_propensity(self.propensity))
-        return tl.Campaign.like(log, roles, files.reading())
+            roles = replace(
+                roles, propensity=None if self.propensity == ["learn"] else _propensity(self.propensity)
+            )
+        if self.adjust_for is not None:
+            roles = replace(roles, adjust_for=names(",".join(self.adjust_for)))
+        if self.ignore and roles.features is None:
+            roles = replace(roles, ignore=[*roles.ignore, *names(",".join(self.ignore))])
+        model.at(self.as_of)
+        flags = {name: getattr(self, name) for name in ("positive", "cluster", "weight", "as_of")}
+        given: dict[str, Any] = {name: value or None for name, value in flags.items() if value is not None}
+        return tl.Campaign.like(log, replace(roles, **given), files.reading())
+
+
+@dataclass
+class AudienceFlags:
+    as_of: Annotated[str | None, flag("COL|DATE", "Count the audience's ages from this time.")] = None
+    accept_shift: AcceptShift = False
 
 
 @dataclass(kw_only=True)
@@ -179,6 +213,11 @@ class BudgetFlags:
 
     def limits(self) -> "tl.Budget":
         size: Any = optional(self.budget, "--budget")
+        if self.budget and "%" not in self.budget and "." in self.budget and size <= 1:
+            raise InputError(
+                f"--budget {self.budget} could be a share of the rows or a count of them. Write "
+                f"{100 * size:g}% for the share, or a whole number for the count."
+            )
         if "%" in (self.spend or ""):
             raise InputError("--spend is an amount of money. For a share of the rows, use --budget.")
         return tl.Budget(

@@ -31,6 +31,8 @@ def run(
     experiment: f.ExperimentFlags,
     files: f.FileFlags,
     audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
+    audience_as_of: Annotated[str | None, f.flag("COL|DATE", "The audience's own --as-of.")] = None,
+    accept_shift: f.AcceptShift = False,
     seed: f.Seed = 0,
 ) -> None:
     """The main job: a send list, its proven profit and a report."""
@@ -39,7 +41,15 @@ def run(
     terms, limits, chosen, shares = (money.terms(), budget.limits(), method.chosen(), experiment.shares())
     refuse_overwrite([out, *(out / name for name in OUTPUTS)], [log, audience or log])
     result = tl.run(
-        roles.campaign(log, files), terms, limits, audience=audience, method=chosen, seed=seed, **shares
+        roles.campaign(log, files),
+        terms,
+        limits,
+        audience=audience,
+        method=chosen,
+        audience_as_of=audience_as_of,
+        accept_shift=accept_shift,
+        seed=seed,
+        **shares,
     )
     result.save(out)
     show(result)
@@ -65,10 +75,12 @@ def fit(
 
 
 @command("score model.truelift customers.csv --out scores.csv")
-def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, files: f.FileFlags) -> None:
+def score(
+    model: f.ModelFile, audience: f.Audience, out: f.OutTable, shift: f.AudienceFlags, files: f.FileFlags
+) -> None:
     """Each row's strata, uplift and rates."""
     f.check_table(out, model, audience)
-    tl.score(tl.load(model), audience, out=out, reading=files.reading())
+    tl.score(tl.load(model), audience, out=out, reading=files.reading(), **vars(shift))
     wrote(out)
 
 
@@ -79,6 +91,7 @@ def plan(
     budget: f.BudgetFlags,
     out: f.OutTable,
     experiment: f.ExperimentFlags,
+    shift: f.AudienceFlags,
     files: f.FileFlags,
     audience: Annotated[Path | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
     users: Annotated[
@@ -93,9 +106,13 @@ def plan(
     f.check_table(out, *filter(None, [model, audience, users, items]))
     terms, limits, shares, reading = (money.terms(), budget.limits(), experiment.shares(), files.reading())
     if audience and not (users or items):
-        chosen = tl.plan(tl.load(model), audience, terms, limits, seed=seed, reading=reading, **shares)
+        chosen = tl.plan(
+            tl.load(model), audience, terms, limits, seed=seed, reading=reading, **shares, **vars(shift)
+        )
     elif users and items and not (audience or any(shares.values())):
-        chosen = tl.plan_pairs(tl.load(model), users, items, terms, limits, seed=seed, reading=reading)
+        chosen = tl.plan_pairs(
+            tl.load(model), users, items, terms, limits, seed=seed, reading=reading, **vars(shift)
+        )
     else:
         raise tl.InputError("Give an AUDIENCE, or else --users and --items without --holdout or --explore.")
     with together():
@@ -112,11 +129,12 @@ def decide(
     policy: Annotated[Path, f.Argument(metavar="POLICY", help="A file written by plan --freeze.")],
     audience: f.Audience,
     out: f.OutTable,
+    shift: f.AudienceFlags,
     files: f.FileFlags,
 ) -> None:
     """Decide on each row by itself, with a frozen policy."""
     f.check_table(out, policy, audience)
-    tl.load_policy(policy).apply(audience, out=out, reading=files.reading())
+    tl.load_policy(policy).apply(audience, out=out, reading=files.reading(), **vars(shift))
     wrote(out)
 
 

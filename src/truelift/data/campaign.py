@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, replace
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data import values
-from truelift.data.roles import Arms, Roles, find_arms, too_many_arms
-from truelift.data.shards import Shards, pack
+from truelift.data import ages
+from truelift.data.observing import Observer, content_keys, weights
+from truelift.data.roles import Arms, Roles, find_arms
+from truelift.data.shards import Shards
 from truelift.data.sheets import name_key
-from truelift.data.tables import Source, open_table
+from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading
-from truelift.economics import PerOffer, for_each_offer
+from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, notice, quoted
 
-ARM, ENGAGED, BOUGHT, REVENUE, GIVEN = (
-    f"__{name}__" for name in ("arm", "engaged", "bought", "revenue", "given")
-)
-_MOST_LABELS = 1_000
+_MOST_COUNT_ROWS, MAX_COUNTED_PEOPLE = 100_000, 20_000_000
 
 
 class Campaign:
@@ -44,8 +43,16 @@ class Campaign:
         user_features: Features that describe the user, for models with two towers.
         item_features: Features that describe the item.
         propensity: The chance of being sent the offer: a number or a column, or a mapping to those
-            from each offer's label. It is learned when left out.
+            from each offer's label. It is learned when left out, or given as `"learn"`.
         blank_as_zero: Read a blank outcome or engagement as no.
+        adjust_for: Columns known before the send, which estimates adjust for but no plan targets on.
+            An audience need not have them.
+        cluster: The unit that was randomised, such as a store. Its rows share a fold and an error.
+        weight: How many people each row stands for.
+        goal: `max` to raise the outcome, or `min` to prevent it. With `min`, the margin is the worth of
+            preventing one, and every result counts the outcome's absence as a purchase.
+        positive: The outcome's label that means yes. Every other label means no.
+        as_of: A column or a date. Date features become ages at that time, and so stay valid later.
         reading: Settles what a file leaves ambiguous.
     """
 
@@ -68,6 +75,12 @@ class Campaign:
         item_features: Sequence[str] = (),
         propensity: PerOffer | None = None,
         blank_as_zero: bool = False,
+        adjust_for: Sequence[str] = (),
+        cluster: str | None = None,
+        weight: str | None = None,
+        goal: str | None = None,
+        positive: object = None,
+        as_of: str | dt.date | None = None,
         reading: Reading | None = None,
     ) -> None:
         self.roles = roles = Roles(
@@ -84,13 +97,22 @@ class Campaign:
             ignore=_names(ignore),
             user_features=_names(user_features),
             item_features=_names(item_features),
-            propensity=propensity,
+            propensity=None if isinstance(propensity, str) and propensity == "learn" else propensity,
             blank_as_zero=blank_as_zero,
+            adjust_for=_names(adjust_for),
+            cluster=cluster,
+            weight=weight,
+            goal=goal,
+            positive=None if positive is None else str(positive),
+            as_of=ages.as_of_text(as_of),
         )
         self.table = open_table(log, [*roles.columns, *roles.named_features], reading)
         self.table.find([*roles.columns, *roles.named_features, *roles.ignore])
-        self._observer = _Observer(roles, self.table.reading)
-        cells = self.table.read(roles.observations).gather(self._observer.count, _add_counts)
+        self._observer = Observer(roles, self.table.reading)
+        if roles.weight and not roles.unit:
+            self.table = self._one_row_a_person(roles.weight)
+        counted_columns = [*roles.observations, *filter(None, [roles.weight])]
+        cells = self.table.read(counted_columns).gather(self._observer.count, _add_counts)
         if cells.is_empty():
             raise InputError(f"{self.table.name} has a header but no rows. Check the export.")
         self.arms = find_arms(cells, roles)
@@ -98,11 +120,30 @@ class Campaign:
 
     @classmethod
     def like(cls, log: Source, roles: Roles, reading: Reading | None = None) -> Campaign:
-        """Another log whose columns have the same roles."""
-        return cls(log, reading=reading, **asdict(replace(roles, features=None, ignore=())))
+        """Another log whose columns have the same roles. It need not have those that were left out."""
+        table = open_table(log, [*roles.columns, *roles.named_features], reading)
+        for flag, names in {"--adjust-for": roles.adjust_for, "--weight": [roles.weight]}.items():
+            if lacking := [name for name in names if name and not table.has(name)]:
+                raise InputError(
+                    f"{table.name} has no column {quoted(lacking)}, which the model's log gave as {flag}. "
+                    f"Add it or, if this log needs none, give {flag} ''."
+                )
+        taken = {name_key(name) for name in roles.columns}
+
+        def present(names: Sequence[str]) -> list[str]:
+            return [name for name in names if table.has(name) and name_key(name) not in taken]
+
+        features = None if roles.features is None else present(roles.named_features)
+        lists: dict[str, Any] = {"features": features, "ignore": present(roles.ignore)}
+        return cls(table, **asdict(replace(roles, user_features=(), item_features=(), **lists)))
 
     def __len__(self) -> int:
         return int(self.cells["rows"].sum())
+
+    @property
+    def people(self) -> float:
+        """How many people the rows stand for."""
+        return float(self.cells["people"].sum())
 
     def __repr__(self) -> str:
         return (
@@ -119,18 +160,50 @@ class Campaign:
         taken = {name_key(name) for name in (*roles.columns, *roles.ignore)}
         return self.table.find(name for name in self.table.columns if name_key(name) not in taken)
 
-    def without(self, columns: Sequence[str]) -> Campaign:
-        """The same campaign, not learning from these columns unless they were named as features."""
+    def with_roles(self, **changes: Any) -> Campaign:
+        """The same log with other features, ids or clusters."""
         other = copy(self)
-        if self.roles.features is None:
-            other.roles = replace(self.roles, ignore=[*self.roles.ignore, *columns])
+        other.roles = replace(self.roles, **changes)
         return other
 
+    def without(self, columns: Sequence[str]) -> Campaign:
+        """The same campaign, not learning from these columns unless they were named as features."""
+        return self.with_roles(ignore=[*self.roles.ignore, *columns]) if self.roles.features is None else self
+
     def observed(self, columns: Sequence[str], arms: Arms | None = None) -> Shards:
-        """The columns, with `ARM`, `ENGAGED`, `BOUGHT`, and `REVENUE` and `GIVEN` where known."""
+        """The columns, with `ARM`, `ENGAGED` and `BOUGHT`; and `REVENUE`, `GIVEN` and `WEIGHT` if known."""
         observer, arms = self._observer, arms or self.arms
         shards = self.table.read([*columns, *self.roles.columns])
         return shards.map(lambda frame: observer.observe(frame, arms))
+
+    @cached_property
+    def keys(self) -> Shards:
+        """For each `ROW`, its `CELL` and a `KEY` that does not depend on the order of the rows."""
+        columns = [*self.features, *self.roles.identifiers]
+        return content_keys(self.observed(columns), columns)
+
+    def _one_row_a_person(self, weight: str) -> Table:
+        """A table of counts, written out. Each of its rows is many people, who belong in different folds."""
+        table, roles = self.table, self.roles
+        if table.read([]).total(len) > _MOST_COUNT_ROWS:
+            return table
+        described = list(dict.fromkeys([*self.features, *roles.adjust_for, *roles.identifiers]))
+        frame = table.read([weight, *described, *roles.observations]).collect()
+        counts = weights(frame[weight], table.reading)
+        segments = frame.select(described).n_unique() if described else 1
+        one_row_a_cell = frame.select(*described, *roles.observations).n_unique() == len(frame)
+        if not (one_row_a_cell and 1.5 * segments <= len(frame) and (counts % 1 == 0).all()):
+            return table
+        if (people := int(counts.sum())) > MAX_COUNTED_PEOPLE:
+            raise InputError(
+                f"{table.name} is a table of counts for {people:,} people, and the limit is "
+                f"{MAX_COUNTED_PEOPLE:,}. Give the log with a row for each person."
+            )
+        notice(f"{table.name} is a table of counts, so it is read as {counted(people)}, one for each person.")
+        whole = table.read(table.columns).collect().select(table.columns)
+        whole = whole[pl.int_range(len(whole), eager=True).repeat_by(counts.cast(int)).explode().drop_nulls()]
+        written = open_table(whole.with_columns(pl.lit(1).alias(*table.find([weight]))), (), table.reading)
+        return replace(written, name=table.name, paths=table.paths, given=table.reading)
 
     def _checked(self, cells: pl.DataFrame) -> pl.DataFrame:
         """Refuse what would bias the result, and count the rows by arm, engagement and outcome."""
@@ -159,12 +232,16 @@ class Campaign:
                 f"the result. Use --ignore {roles.engagement} in place of --engagement; if the arms "
                 "are the wrong way round, name the right one with --control."
             )
-        if not count(pl.col("bought") == 1):
-            raise InputError(f"Nobody bought: column {roles.outcome!r} is never yes. Check it.")
         cells = cells.with_columns(
             engaged=pl.col("engaged").fill_null(0) * treated, bought=pl.col("bought").fill_null(0)
         )
-        return cells.group_by("arm", "engaged", "bought").agg(pl.col("rows").sum())
+        if not count(pl.col("bought") == 1):
+            yes = "yes" if roles.positive is None else repr(roles.positive)
+            raise InputError(f"Nobody bought: column {roles.outcome!r} is never {yes}. Check it.")
+        if not cells["people"].sum():
+            raise InputError(f"Column {roles.weight!r} is zero on every row. Check that it is the weight.")
+        cells = cells.with_columns(bought=self._observer.wanted(cells["bought"]))
+        return cells.group_by("arm", "engaged", "bought").agg(pl.col("rows", "people").sum())
 
 
 def declared(campaign: Campaign) -> Campaign:
@@ -178,68 +255,4 @@ def _names(names: Sequence[object]) -> list[str]:
 
 
 def _add_counts(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([first, second]).group_by(pl.exclude("rows")).sum()
-
-
-class _Observer:
-    """Reads the role columns of one frame. It holds no data, so it can be sent to a worker."""
-
-    def __init__(self, roles: Roles, reading: Reading) -> None:
-        self.roles, self.reading = roles, reading
-
-    def _answers(self, frame: pl.DataFrame) -> pl.DataFrame:
-        roles = self.roles
-        fix = (
-            "Give a yes-or-no column as --outcome, and an amount of money as --revenue. Remove any row "
-            "of totals."
-        )
-        bought, engaged = values.yes_or_no(frame[roles.outcome], fix), pl.lit(1, pl.Int8)
-        if roles.engagement:
-            fix = "Give a yes-or-no column as --engagement, or leave that out."
-            engaged = pl.lit(values.yes_or_no(frame[roles.engagement], fix))
-        return bought.to_frame("bought").with_columns(engaged=engaged)
-
-    def count(self, frame: pl.DataFrame) -> pl.DataFrame:
-        answers = self._answers(frame).with_columns(label=frame[self.roles.treatment])
-        cells = answers.group_by(pl.all()).agg(rows=pl.len().cast(pl.Int64))
-        if len(cells) > _MOST_LABELS:
-            too_many_arms(self.roles.treatment)
-        return cells.with_columns(label=values.text(cells["label"].alias(self.roles.treatment)))
-
-    def observe(self, frame: pl.DataFrame, arms: Arms) -> pl.DataFrame:
-        frame = frame.with_columns(arms.numbers(frame[self.roles.treatment]).alias(ARM))
-        frame = frame.drop_nulls(ARM)
-        bought, engaged = self._answers(frame).fill_null(0)
-        frame = frame.with_columns(bought.alias(BOUGHT), (engaged * (frame[ARM] > 0)).alias(ENGAGED))
-        if self.roles.revenue:
-            frame = frame.with_columns(self._revenue(frame[self.roles.revenue], bought))
-        if self.roles.propensity is not None:
-            frame = frame.with_columns(pack(**{GIVEN: self._given(frame, self.roles.propensity, arms)}))
-        return frame
-
-    def _revenue(self, column: pl.Series, bought: pl.Series) -> pl.Series:
-        revenue = values.numbers(column, self.reading)
-        if unknown := revenue.filter(bought == 1).null_count():
-            raise InputError(
-                f"Column {column.name!r} is blank on {counted(unknown)} that bought. Fill them in."
-            )
-        if stray := int((revenue.filter(bought == 0) != 0).sum()):
-            raise InputError(
-                f"Column {column.name!r} shows revenue on {counted(stray)} that did not buy. "
-                f"Make it agree with {self.roles.outcome!r}."
-            )
-        return revenue.fill_null(0).alias(REVENUE)
-
-    def _given(self, frame: pl.DataFrame, propensity: PerOffer, arms: Arms) -> Array:
-        """The stated chance of each arm, the control first."""
-        chances = np.empty((len(frame), len(arms.offers)))
-        for a, chance in enumerate(for_each_offer(propensity, arms.offers, "--propensity")):
-            named = isinstance(chance, str)
-            chances[:, a] = values.numbers(frame[str(chance)], self.reading) if named else chance
-        left = 1 - chances.sum(axis=1)
-        if not ((chances >= 0).all() and (left >= -1e-3).all()):
-            raise InputError(
-                f"--propensity {propensity} must give every row a chance from 0 to 1, and with "
-                "several offers they must add up to at most 1. Correct it, or leave it out."
-            )
-        return np.column_stack([left.clip(min=0), chances])
+    return pl.concat([first, second]).group_by(pl.exclude("rows", "people")).sum()

@@ -1,103 +1,172 @@
-"""Checks before fitting: columns that give the answer away, and arms that cannot be compared."""
+"""Checks on a log: columns that give the answer away, and arms that cannot be compared."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 
 from truelift.cells import Array
+from truelift.data import leaks, units
+from truelift.data.encoded import EncodedLog
 from truelift.data.features import Column
-from truelift.data.rows import Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.observing import BOUGHT
+from truelift.data.roles import Roles, words
+from truelift.data.rows import Rows
 from truelift.data.sheets import name_key
+from truelift.data.survey import Survey
 from truelift.feedback import InputError, counted, notice, quoted
 
-_LEAST_EVENTS = 15  # Fewer can line up with a column by chance.
-_SETTLED_EVERYWHERE = 0.95  # The share of the uncertainty that a column removes.
-_SETTLED_SOMEWHERE = 0.01  # Events over those expected, among some of a column's values.
-_FEW_BUYERS = 30
+Binned: TypeAlias = tuple[Column, Array]
+
+_FEW_BUYERS, _DIFFERENCE_ROWS = 30, 1_000
+_LEAST_ROWS, _LEAST_CLUSTERS = 10, 4
+_WEIGHT = re.compile(r"\b(weights?|wt|wgt|w|ipw|multiplier)\b")
 
 
-def check(layout: Layout, rows: Rows) -> None:
+def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     """Refuse features that were measured after treatment or that decide the arm."""
-    named = {name_key(name) for name in layout.roles.named_features}
-    treated = rows.arm > 0
-    leaks, deciders = [], []
-    for column, bins in _binned(layout, rows):
-        targets = [(bins, rows.bought)]
-        if layout.roles.engagement:
-            targets.append((bins[treated], rows.engaged[treated]))
-        if explained(bins, treated) > _SETTLED_EVERYWHERE:
-            deciders.append(column.name)
-        elif name_key(column.name) not in named and any(
-            explained(own, target) > _SETTLED_EVERYWHERE
-            or _differs(_settling(column, own, target)[bins], rows.arm)
-            for own, target in targets
-        ):
-            leaks.append(column.name)
-    reasons = []
-    if deciders:
+    roles, rows = log.layout.roles, log.adjusted_rows
+    declared = {name_key(name) for name in (*roles.named_features, *roles.adjust_for)}
+    columns, engagement = list(binned(log.adjusted_layout, rows)), bool(roles.engagement)
+    one_each = _one_row_a_cluster(rows) if roles.cluster else slice(None)
+    deciders = [
+        (column, bins) for column, bins in columns if leaks.decides(bins[one_each], rows.arm[one_each])
+    ]
+    suspects = [
+        (column, bins)
+        for column, bins in columns
+        if name_key(column.name) not in declared and not any(column is other for other, _ in deciders)
+    ]
+    later = [(column, bins) for column, bins in suspects if leaks.settles(column, bins, rows, engagement)]
+    refuse_weights(roles, [*later, *deciders], rows)
+    reasons = [deciding(deciders, rows)] if deciders else []
+    if later:
         reasons.append(
-            f"The arms do not overlap: {quoted(sorted(deciders), 30)} all but decides who was sent "
-            "the offer. If that is how the offer was assigned, nobody is left to compare with, and "
-            "the next campaign needs a random holdout."
+            f"{_names(later)} all but settles who bought or engaged, and so looks measured after "
+            "treatment. If it is the order's value, give it as --revenue. If it was known beforehand, "
+            "name it in --features."
         )
-    if leaks:
+    elif later := [
+        (c, bins) for c, bins in suspects if leaks.counts_this_campaign(c, bins, rows, engagement)
+    ]:
         reasons.append(
-            f"{quoted(sorted(leaks), 30)} all but settles who bought or engaged, and so looks "
-            "measured after treatment. If it is the order's value, give it as --revenue. If it was known "
-            "beforehand, name it in --features."
+            f"{_names(later)} differs from the control's only among those who used the offer, like a "
+            "count that includes this campaign, and so looks measured after treatment. Give its value "
+            "from before the send. If that is what it is, name it in --features."
+        )
+    pairs = chain(_settling_pairs(log, columns), _settling_differences(log, columns, survey))
+    unasked = (pair for pair in pairs if any(name_key(column.name) not in declared for column, _ in pair))
+    if not reasons and (later := next(unasked, [])):
+        reasons.append(
+            f"{_names(later)} together all but settle who bought or engaged, so one or both look "
+            "measured after treatment. If both were known beforehand, name them in --features."
         )
     if reasons:
-        ignored = ",".join([*layout.roles.ignore, *sorted(deciders + leaks)])
-        fix = "leave it out of --features" if layout.roles.features else f"use --ignore {ignored!r}"
+        fix = leave_out(roles, [column.name for column, _ in (*deciders, *later)])
         raise InputError(f"{' '.join(reasons)} If it was recorded after the send, {fix}.")
-    _check_size(layout, rows)
 
 
-def _binned(layout: Layout, rows: Rows) -> Iterator[tuple[Column, Array]]:
+def leave_out(roles: Roles, names: Sequence[str]) -> str:
+    """Advice that keeps what the user has already left out."""
+    if any(name in roles.adjust_for for name in names):
+        return "leave it out of --adjust-for and give it to --ignore"
+    ignored = ",".join([*roles.ignore, *sorted(names)])
+    return "leave it out of --features" if roles.features is not None else f"use --ignore {ignored!r}"
+
+
+def _names(columns: Sequence[Binned]) -> str:
+    return quoted(sorted(column.name for column, _ in columns), 30)
+
+
+def deciding(deciders: Sequence[Binned], rows: Rows) -> str:
+    """What to say of columns that decide the arm."""
+    reason = f"The arms do not overlap: {_names(deciders)} all but decides who was sent the offer."
+    for column, bins in sorted(deciders, key=lambda pair: not units.names_a_unit(pair[0].name)):
+        if units.names_a_person(column.name) and column.size > 100:
+            return f"{reason} If it names the person, give it as --id {column.name!r}."
+        if looks_randomised_whole(column, bins, rows):
+            return (
+                f"{reason} If whole groups were put in an arm at random, as with stores, give "
+                f"--cluster {column.name!r}. If they were picked, nobody is left to compare with."
+            )
+    return (
+        f"{reason} If that is how the offer was assigned, nobody is left to compare with, and the next "
+        "campaign needs a random holdout."
+    )
+
+
+def looks_randomised_whole(column: Column, bins: Array, rows: Rows) -> bool:
+    """Whether its values fall into the arms in no order. A threshold on a number does not."""
+    groups = units.Groups.of(bins, rows.arm)
+    switches = int(np.count_nonzero(np.diff(groups.counts.argmax(axis=1))))
+    return groups.assigned_whole and (column.edges is None or switches > 2 or units.names_a_unit(column.name))
+
+
+def refuse_weights(roles: Roles, columns: Sequence[Binned], rows: Rows) -> None:
+    """Refuse a sampling weight among columns that follow the outcome. Leaving it out would inflate profit."""
+    for column, bins in columns if not roles.weight else ():
+        if column.kind != "number" or not column.span or column.span[0] <= 0 or not bins.all():
+            continue
+        by_outcome = leaks.explained(bins, rows.bought) > leaks.SETTLED_EVERYWHERE
+        if _WEIGHT.search(words(column.name)) or (by_outcome and column.size < 10):
+            raise InputError(
+                f"{column.name!r} follows {'the outcome' if by_outcome else 'the arm'}, and looks like a "
+                "sampling weight. If it says how many people each row stands for, give "
+                f"--weight {column.name!r}; if it is the share of such rows that was kept, give one over "
+                "it. If the log was not sampled, it was recorded after the send and is no feature."
+            )
+
+
+def _settling_pairs(log: EncodedLog, columns: list[Binned]) -> Iterator[list[Binned]]:
+    """Two columns that settle together what neither does alone."""
+    for among, event in leaks.outcomes(log.rows, bool(log.layout.roles.engagement))[:2]:
+        weak = [(column, bins) for column, bins in columns if leaks.explained(bins[among], event) < 0.8]
+        yield from ([weak[i], weak[j]] for i, j in leaks.settling_pairs(weak, among, event))
+
+
+def _settling_differences(
+    log: EncodedLog, columns: list[Binned], survey: Survey | None
+) -> Iterator[list[Binned]]:
+    """Two numbers whose order settles the outcome. Bins blur that, so it takes the raw values."""
+    features = log.layout.encoder
+    numeric = [pair for pair in columns if pair[0].edges is not None and pair[0].name in features.names]
+    if survey and len(numeric) > 1:
+        frame = survey.frame.group_by(BOUGHT).head(_DIFFERENCE_ROWS)
+        parsed = replace(features, columns=[column for column, _ in numeric]).parse(frame, log.reading)
+        numbers = np.array([values.to_numpy() for _, values in parsed])
+        pairs = leaks.settling_differences(numbers, frame[BOUGHT].to_numpy() == 1)
+        yield from ([numeric[i], numeric[j]] for i, j in pairs)
+
+
+def binned(layout: Layout, rows: Rows) -> Iterator[Binned]:
     return zip(layout.encoder.binned, np.ascontiguousarray(rows.x.bins.T), strict=True)
 
 
-def explained(bins: Array, target: Array) -> float:
-    """The share of a yes-or-no target's variance that the bins remove, without chance's part."""
-    events, rate = target.sum(), target.mean()
-    if min(events, len(target) - events) < _LEAST_EVENTS:
-        return 0.0
-    n, hits = np.bincount(bins), np.bincount(bins[target], minlength=int(bins.max()) + 1)
-    within = np.where(n > 1, hits * (n - hits) / (n - 1).clip(min=1), n * rate * (1 - rate))
-    return float(1 - within.sum() / (len(target) * rate * (1 - rate)))
+def _one_row_a_cluster(rows: Rows) -> Array:
+    return np.unique(rows.cluster, return_index=True)[1]
 
 
-def _settling(column: Column, bins: Array, target: Array) -> Array:
-    """Which bins fix the target. The tail of a smooth number does not count: it only predicts."""
-    n = np.bincount(bins, minlength=column.size)
-    hits = np.bincount(bins[target], minlength=column.size)
-    rate, spread_out = target.mean(), n < 0.02 * len(bins)
-    settled = np.zeros(column.size, bool)
-    for seen, chance in ((hits, rate), (n - hits, 1 - rate)):
-        seen, size = (np.where(spread_out, part[spread_out].sum(), part) for part in (seen, n))
-        settled |= (size * chance >= _LEAST_EVENTS) & (seen <= _SETTLED_SOMEWHERE * size * chance)
-    return settled
-
-
-def _differs(flag: Array, arm: Array) -> bool:
-    """Whether the flag is more common in some arm, by over four standard errors."""
-    share, n = flag.mean(), np.bincount(arm)
-    if share in (0, 1):
-        return False
-    variance = n * share * (1 - share) * (1 - n / len(arm))
-    return bool(((np.bincount(arm, flag) - n * share) ** 2 > 16 * variance).any())
-
-
-def _check_size(layout: Layout, rows: Rows) -> None:
-    labels = [layout.arms.control, *layout.arms.offers]
-    for arm, label in enumerate(labels):
-        folds = rows.fold[rows.arm == arm]
-        if len(folds) < 10 or folds.min() == folds.max():
+def check_size(log: EncodedLog) -> None:
+    """Refuse arms too small to learn from and to hold out, and orders that are worth nothing."""
+    rows, roles = log.rows, log.layout.roles
+    for arm, label in enumerate([log.layout.arms.control, *log.layout.arms.offers]):
+        members = rows.arm == arm
+        folds = rows.fold[members & (rows.weight > 0)]
+        if roles.cluster and (clusters := len(np.unique(rows.cluster[members]))) < _LEAST_CLUSTERS:
+            raise InputError(
+                f"Arm {label!r} has {counted(clusters, 'value')} of {roles.cluster!r}. Each arm needs at least "
+                f"{_LEAST_CLUSTERS}, to tell the offer's effect from the differences between them."
+            )
+        if len(folds) < _LEAST_ROWS or folds.min() == folds.max():
             raise InputError(
                 f"Arm {label!r} has {counted(len(folds))}, too few to learn from and to hold out. "
-                "Each arm needs at least 10, from several people. Correct the label if it is a "
+                f"Each arm needs at least {_LEAST_ROWS}, from several people. Correct the label if it is a "
                 "typing error, or choose the other arms with --offer."
             )
     if (buyers := int(np.bincount(rows.arm, rows.bought).min())) < _FEW_BUYERS:
@@ -107,15 +176,23 @@ def _check_size(layout: Layout, rows: Rows) -> None:
         )
 
 
+def check_revenue(log: EncodedLog) -> None:
+    rows = log.rows
+    if rows.revenue is not None and rows.weight @ rows.revenue < 0:
+        raise InputError(
+            f"Column {log.campaign.roles.revenue!r} is negative on the whole. If it shows sales as debits, "
+            "change its sign. If it shows refunds or costs, it is not --revenue."
+        )
+
+
 def check_given_propensity(layout: Layout, rows: Rows) -> None:
     """Refuse a stated propensity that the log contradicts, overall or along any feature."""
-    if layout.roles.id or layout.roles.user:  # A person's rows may have been assigned together.
-        rows = rows[np.unique(rows.cluster, return_index=True)[1]]
+    rows = rows[_one_row_a_cluster(rows)]  # A cluster's rows may have been assigned together.
     given = np.asarray(rows.propensity)
     surplus = rows.weight[:, None] * ((rows.arm[:, None] == np.arange(given.shape[1])) - given)
-    noise = np.maximum(surplus**2, rows.weight[:, None] * given * (1 - given))
+    noise = np.maximum(surplus**2, rows.weight[:, None] ** 2 * given * (1 - given))
     groups = [("", np.zeros(len(rows), np.uint8))]
-    groups += [(f" along {c.name!r}", bins // (c.size // 8 + 1)) for c, bins in _binned(layout, rows)]
+    groups += [(f" along {c.name!r}", bins // (c.size // 8 + 1)) for c, bins in binned(layout, rows)]
     for where, group in groups:
         for arm in range(1, given.shape[1]):
             gap, variance = (np.bincount(group, part[:, arm]) for part in (surplus, noise))
@@ -132,8 +209,8 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
 def likeliest_deciders(layout: Layout, rows: Rows, flag: Array) -> list[str]:
     """The features that best explain a flag, for a message."""
     shares = {
-        column.name: explained(bins // (1 + 15 * (column.size > 64 and column.kind != "label")), flag)
-        for column, bins in _binned(layout, rows)
+        column.name: leaks.explained(bins // (1 + 15 * (column.size > 64 and column.kind != "label")), flag)
+        for column, bins in binned(layout, rows)
     }
     best = max(shares.values(), default=0)
     names = [name for name in sorted(shares, key=lambda n: -shares[n]) if shares[name] > best / 3]

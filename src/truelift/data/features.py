@@ -98,6 +98,11 @@ class Column:
         return self.edges is not None and self.edges.tolist() == [0.5]
 
     @property
+    def varies(self) -> bool:
+        """Whether the log's rows fell in more than one bin."""
+        return bool(np.count_nonzero(np.asarray(self.shares)) > 1)
+
+    @property
     def id_count(self) -> int:
         return 0 if self.known is None else len(self.known) + 1
 

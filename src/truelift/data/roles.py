@@ -3,22 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from truelift.data import values
+from truelift.data import ages, values
 from truelift.data.sheets import name_key
 from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, quoted
 
 MAX_OFFERS = 20
-_SINGLE = "treatment", "outcome", "engagement", "revenue", "id", "user", "item"
+_SINGLE = "treatment", "outcome", "engagement", "revenue", "id", "user", "item", "weight"
 _CONTROL = re.compile(
-    r"(control|ctrl|hold[-_ ]?out)([-_ ]group)?|none|nothing|baseline|placebo|0|no|false"
-    r"|un(treated|exposed|sent)|not?[-_ ].+"
+    r"(control|ctrl|hold ?out)( group)?|none|nothing|baseline|placebo|bau|business as usual|0|no|false"
+    r"|un(treated|exposed|sent)"
 )
+# What "no ..." must be followed by to mean that nothing was sent. "No minimum" is an offer.
+_ANY_OFFER = re.compile(
+    r"(offer|coupon|voucher|discount|promo(tion)?|incentive|reward|bonus|treatment|action|campaign|contact"
+    r"|e? ?mail|message|sms|text|push|notification|call|letter|ad|send)s?"
+    r"|sent|shown|treated|exposed|contacted|targeted|e?mailed"
+)
+_MARKS_CONTROL = re.compile(
+    r"control|ctrl|hold ?out|held ?out|placebo|suppress|exclu|withh[eo]ld|\bun(treated|sent|exposed)|\bnot? "
+)
+_UNWANTED = re.compile(
+    r"churn|cancel|unsub|opt(ed)? ?out|refund|default|charge ?(back|off)|complain|attrit|fraud|delinq"
+    r"|uninstall|no ?show|drop(ped)? ?out|abandon|terminat|deactivat"
+    r"|\b(return(s|ed)?|lapsed?|left|exited|quit|lost|bounced?|closed)\b"
+)
+
+
+def words(name: str) -> str:
+    """A name as lower-case words: `isControl` and `is_control` are both `is control`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,18 +59,41 @@ class Roles:
     item_features: Sequence[str] = ()
     propensity: PerOffer | None = None
     blank_as_zero: bool = False
+    adjust_for: Sequence[str] = ()
+    cluster: str | None = None
+    weight: str | None = None
+    goal: str | None = None
+    positive: str | None = None
+    as_of: str | None = None
 
     def __post_init__(self) -> None:
-        for role in _SINGLE:
+        for role in (*_SINGLE, "cluster"):
             if getattr(self, role) is not None:
                 expect(getattr(self, role), str, f"Give the name of the {role} column, not its values.")
         taken: dict[str, str] = {}
         uses = [*self._singles().items(), *(("a feature", name) for name in self.named_features)]
+        uses += [("--adjust-for", name) for name in self.adjust_for]
         for role, name in uses:
             if (first := taken.setdefault(name_key(name), role)) != role:
                 raise InputError(f"Column {name!r} is given as {first} and as {role}. Choose one.")
         if self.features is not None and self.ignore:
             raise InputError("Give --features or --ignore, not both.")
+        self._check_goal()
+
+    def _check_goal(self) -> None:
+        if self.goal not in (None, "max", "min"):
+            raise InputError(f"--goal must be max or min; got {self.goal!r}.")
+        names = [name for name in (self.outcome, self.positive) if name and _UNWANTED.search(words(name))]
+        if names and not self.goal:
+            raise InputError(
+                f"The outcome {names[-1]!r} may be one that you want less of. Give --goal min to prevent "
+                "it, with --margin as the worth of preventing one; or --goal max to raise it."
+            )
+        if self.goal == "min" and self.revenue:
+            raise InputError(
+                "--revenue is the value of an order, and an outcome to prevent has none. With --goal min, "
+                "give the worth of preventing one as --margin: a number or a column."
+            )
 
     def _singles(self) -> dict[str, str]:
         return {f"--{role}": name for role in _SINGLE if (name := getattr(self, role))}
@@ -66,8 +108,19 @@ class Roles:
 
     @property
     def person(self) -> str | None:
-        """The column whose rows are capped by `--per-user`, and whose errors are clustered."""
+        """The column whose rows are capped by `--per-user`."""
         return self.user or self.id
+
+    @property
+    def unit(self) -> str | None:
+        """The column whose rows share an error."""
+        return self.cluster or self.person
+
+    @property
+    def aim(self) -> str:
+        """What the offer is for, such as `lower 'churned'`."""
+        outcome = repr(self.outcome) if self.positive is None else f"{self.outcome!r} = {self.positive!r}"
+        return f"{'lower' if self.goal == 'min' else 'raise'} {outcome}"
 
     @property
     def observations(self) -> list[str]:
@@ -83,7 +136,9 @@ class Roles:
     @property
     def columns(self) -> list[str]:
         """Every column that has a role other than feature."""
-        return [*self.observations, *self.identifiers, *self.propensity_columns]
+        design = [name for name in (self.cluster, self.weight) if name]
+        known_before = [*self.adjust_for, *ages.as_of_columns(self.as_of)]
+        return [*self.observations, *self.identifiers, *self.propensity_columns, *design, *known_before]
 
 
 @dataclass(frozen=True)
@@ -136,7 +191,12 @@ def find_arms(cells: pl.DataFrame, roles: Roles) -> Arms:
     keys = arm_keys(pl.Series(named, dtype=pl.String)).to_list()
     if lacking := [name for name, key in zip(named, keys, strict=True) if key not in labels]:
         raise InputError(f"Column {column!r} has no arm {quoted(lacking)}. Its arms are {shown}.")
-    controls = [key for key in labels if _CONTROL.fullmatch(key)]
+    controls = [key for key in labels if _means_no_offer(key, labels)]
+    if roles.control is None and set(labels) == {"0", "1"} and _MARKS_CONTROL.search(words(column)):
+        raise InputError(
+            f"By its name, column {column!r} may mark the rows that got no offer. If so, give "
+            f"--control {labels['1']!r}; if it marks those that got one, give --control {labels['0']!r}."
+        )
     if roles.control is None and len(controls) != 1:
         raise InputError(
             f"Column {column!r} holds {shown}, and it is unclear which got no offer. "
@@ -149,6 +209,13 @@ def find_arms(cells: pl.DataFrame, roles: Roles) -> Arms:
     if len(offers) > MAX_OFFERS:
         too_many_arms(column)
     return Arms(labels[control], offers)
+
+
+def _means_no_offer(key: str, arms: Collection[str]) -> bool:
+    label = re.sub(r"(?<=\w)[-_](?=\w)", " ", key)
+    negation, _, what = label.partition(" ")
+    lacks_offer = _ANY_OFFER.fullmatch(what) or (what.isalpha() and what in arms)
+    return bool(_CONTROL.fullmatch(label) or (negation in ("no", "not", "non") and lacks_offer))
 
 
 def too_many_arms(column: str) -> None:

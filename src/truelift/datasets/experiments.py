@@ -11,7 +11,8 @@ import polars as pl
 
 from truelift.cells import STRATA, Array, Cells, identify
 from truelift.data.campaign import Campaign
-from truelift.data.rows import Layout
+from truelift.data.encoded import EncodedLog
+from truelift.data.survey import Survey
 from truelift.data.tables import Source
 from truelift.data.values import Reading
 from truelift.data.writing import write_table
@@ -106,8 +107,9 @@ def reproduce(
         item="item",
         features=[],
     )
-    layout = Layout.learn(campaign, seed)
-    rows, x = layout.training_rows(campaign), layout.encoder.encode(test, campaign.table.reading)
+    layout = Survey.of(campaign, seed).layout()
+    rows = EncodedLog.of(campaign, layout, surveyed=True).rows
+    x = layout.encoder.encode(test, campaign.table.reading)
     ncf: Any = methods["cf-or"]
     sent = in_chunks(
         regress(ncf.learner, layout.encoder, rows.x, (rows.arm > 0)[:, None], rows.weight, seeded(seed)),

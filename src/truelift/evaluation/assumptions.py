@@ -11,8 +11,8 @@ import numpy as np
 
 from truelift.cells import Array, identify
 from truelift.display import percent
-from truelift.evaluation.heldout import Piece
 from truelift.evaluation.moments import Estimate, Moments, plain
+from truelift.evaluation.scored import Batch
 from truelift.models.model import Model
 
 FALSE_ALARM = 0.05
@@ -65,16 +65,16 @@ class AssumptionTest:
     def of(cls, model: Model) -> AssumptionTest:
         return cls(model.offers, list(_STRATUM) if model.layout.roles.engagement else ["sleeping_dogs"])
 
-    def scores(self, piece: Piece) -> dict[Hashable, Array]:
-        cells, chance = piece.predicted, np.asarray(piece.rows.propensity)
-        predicted, scores = identify(cells, clip=False), identify(piece.scores, clip=False)
+    def scores(self, batch: Batch) -> dict[Hashable, Array]:
+        cells, chance = batch.predicted, np.asarray(batch.rows.propensity)
+        predicted, scores = identify(cells, clip=False), identify(batch.scores, clip=False)
         unsent, sent = chance[:, :1], chance[:, 1:]
         variance = cells.mu0 * (1 - cells.mu0) / unsent + cells.mu1 * (1 - cells.mu1) / sent + 0.01
         buyers = np.minimum(unsent, sent) * cells.mu0  # In the smaller arm, if the offer did nothing.
         columns: dict[Hashable, Array] = {}
         for kind, a in product(self.kinds, range(len(self.offers))):
             suspicion = np.maximum(-predicted[_STRATUM[kind]][:, a], 0) / variance[:, a]
-            for among, weight in (("everyone", np.ones(len(piece))), ("suspects", suspicion)):
+            for among, weight in (("everyone", np.ones(len(batch))), ("suspects", suspicion)):
                 key = kind, a, among
                 columns[key] = weight * scores[_STRATUM[kind]][:, a]
                 columns[*key, "weight"], columns[*key, "rows"] = weight, weight > 0

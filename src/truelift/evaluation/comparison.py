@@ -15,23 +15,25 @@ from truelift.cells import Array
 from truelift.data import values
 from truelift.data.campaign import Campaign, declared
 from truelift.data.roles import Arms, arm_keys
+from truelift.data.rows import PERSON
 from truelift.data.shards import ROW, unpack
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
-from truelift.evaluation.heldout import Piece
-from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import Judge, judged, sample_limits
-from truelift.evaluation.profit import Outcome, plan_cutoffs
+from truelift.evaluation.evaluator import Evaluator, Valuer
+from truelift.evaluation.moments import ZERO, Estimate, Steps, plain
+from truelift.evaluation.profit import Outcome
+from truelift.evaluation.scored import Batch
 from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import uniform
+from truelift.models.auto import Auto
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
-from truelift.policy.audience import of_offer
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import place_within
+from truelift.policy.candidates import of_offer, place_within
+from truelift.policy.valuation import Valuation, check_terms
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, Any]
-OWN = "truelift"
+OWN, _EVERYONE = "truelift", ("everyone",)
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +71,7 @@ def compare(
     model: Model | None = None,
     seed: int = 0,
 ) -> Comparison:
-    """Judge other tools' scores and business rules beside the model's plan, with paired intervals.
+    """Evaluator other tools' scores and business rules beside the model's plan, with paired intervals.
 
     Scores must not have been fitted on this log's outcomes: nothing here can undo that.
 
@@ -96,78 +98,90 @@ def compare(
         raise InputError(f"{quoted(odd)} needs exactly one value for each row of the log.")
     columns = [name for name in names[1:] if name not in arrays]
     declared(campaign).table.find(columns)
-    model = model or fit_aside(campaign.without(columns), seed=seed)
-    held, judge = judged(model, campaign, incentive, budget, seed, carry=columns)
-    rivals = _Rivals(judge, model.layout.arms, arrays)
-    limits, cutoffs, ranking = sample_limits(held, judge), plan_cutoffs(held, judge), model.ranking
-    bars = {name: rivals.bar(held.sample, name, limits) for name in scores}
+    check_terms(incentive, budget, campaign.arms.offers, campaign.roles)
+    model, study = fit_aside(campaign.without(columns), model, Auto(), seed, incentive, columns)
+    evaluator = Evaluator.on(model, study, Valuation.of(model, incentive, budget, seed))
+    log, valuer, limits, cutoffs = evaluator.log, evaluator.valuer, evaluator.limits, evaluator.cutoffs
+    rivals, ranking = _Rivals(valuer, model.layout.arms, arrays), model.ranking
+    bars = {name: rivals.bar(log.sample, name, limits) for name in scores}
 
-    def earned(piece: Piece) -> dict[Hashable, Array]:
-        decisions = {OWN: cutoffs.decide(judge.candidates(piece, ranking), piece.rows.fold)}
-        decisions |= {name: rivals.by_score(piece, name, bar) for name, bar in bars.items()}
-        decisions |= {name: rivals.as_given(piece, name) for name in sends}
-        ledger = judge.ledger(piece)
-        return {
-            (n, metric): ledger.of(offer, metric)
+    def earned(batch: Batch) -> dict[Hashable, Array]:
+        candidates, table = valuer.candidates(batch, ranking), valuer.scores(batch)
+        decisions: dict[Hashable, Array] = {OWN: cutoffs.decide(candidates, batch.rows.fold)}
+        decisions |= {name: rivals.by_score(batch, name, bar) for name, bar in bars.items()}
+        decisions |= {name: rivals.as_given(batch, name) for name in sends}
+        decisions[_EVERYONE] = candidates.best(0.0, None)[0]
+        found = {
+            (n, metric): value
             for n, offer in decisions.items()
-            for metric in Outcome.METRICS
+            for metric, value in table.under(offer).items()
+        }
+        return found | {
+            ("gap", a, b): found[a, "profit"] - found[b, "profit"] for a, b in combinations(names, 2)
         }
 
-    moments = held.moments(earned)
-    plans = {name: Outcome.read(moments, name) for name in names}
-    if over := [n for n in sends if plans[n].share_sent * len(held.sample) > 1.01 * limits.sends]:
+    moments, steps = log.moments(earned), evaluator.steps
+    plans = {name: Outcome.read(moments, name, _EVERYONE if name == OWN else name, steps) for name in names}
+    if over := [n for n in sends if plans[n].share_sent * log.sample.rows.weight.sum() > 1.01 * limits.sends]:
         notice(f"{quoted(over)} sends to more rows than the budget allows, and is judged as it is.")
-    gaps = {
-        (a, b): moments.mean({(a, "profit"): 1.0, (b, "profit"): -1.0}) for a, b in combinations(names, 2)
-    }
-    return Comparison(plans, gaps)
+
+    def gap(first: str, second: str) -> Estimate:
+        name, step = ("gap", first, second), max(steps["profit"])
+        gain = {(OWN, "profit"): 1.0, (_EVERYONE, "profit"): -plans[OWN].share_sent}
+        refitting = min(moments.refitting_error(gain), moments.error(name)) * (first == OWN)
+        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, Steps(step, step), refitting)
+
+    return Comparison(plans, {pair: gap(*pair) for pair in combinations(names, 2)})
 
 
 @dataclass(frozen=True)
 class _Rivals:
-    judge: Judge
+    valuer: Valuer
     arms: Arms
     arrays: dict[str, pl.Series]
 
-    def _column(self, piece: Piece, name: str) -> pl.Series:
+    def _column(self, batch: Batch, name: str) -> pl.Series:
         return (
-            self.arrays[name].gather(unpack(piece.frame, ROW) - 1)
+            self.arrays[name].gather(unpack(batch.frame, ROW) - 1)
             if name in self.arrays
-            else piece.frame[name]
+            else batch.frame[name]
         )
 
-    def _ranked(self, piece: Piece, name: str) -> tuple[Array, Array, Array]:
+    def _ranked(self, batch: Batch, name: str) -> tuple[Array, Array, Array]:
         """Each row's score, its luck in a tie, and the offer that the model would give it."""
-        valuation = self.judge.valuation
-        score = values.numbers(self._column(piece, name), self.judge.reading).fill_null(-np.inf).to_numpy()
-        luck = uniform(piece.rows.key, valuation.seed, "ties")
+        valuation = self.valuer.valuation
+        score = values.numbers(self._column(batch, name), self.valuer.reading).fill_null(-np.inf).to_numpy()
+        luck = uniform(batch.rows.key, valuation.seed, "ties")
         if cap := valuation.budget.per_user:
             order = np.lexsort((luck, score)).argsort()
-            score = np.where(place_within(piece.rows.cluster, order) < cap, score, -np.inf)
+            score = np.where(place_within(unpack(batch.frame, PERSON), order) < cap, score, -np.inf)
         return (
             score,
             luck,
-            valuation.money(piece.predicted, self.judge.amounts(piece)).profit.argmax(axis=1) + 1,
+            valuation.money(batch.predicted, self.valuer.prospects(batch).amounts).profit.argmax(axis=1) + 1,
         )
 
-    def bar(self, sample: Piece, name: str, limits: Limits) -> tuple[float, float]:
+    def bar(self, sample: Batch, name: str, limits: Limits) -> tuple[float, float]:
         """The score and luck of the best row that does not fit."""
         if limits.sends == limits.spend == math.inf:
             return 0.0, 1.0
         score, luck, offer = self._ranked(sample, name)
         order = np.lexsort((luck, score))[::-1]
         spend = of_offer(
-            self.judge.valuation.money(sample.predicted, self.judge.amounts(sample)).spend, offer
+            self.valuer.valuation.money(sample.predicted, self.valuer.prospects(sample).amounts).spend, offer
         )
-        fits = int(min(limits.sends, int((spend[order].cumsum() <= limits.spend).sum())))
+        people = sample.rows.weight[order]
+        fits = np.count_nonzero(
+            (people.cumsum() <= limits.sends) & ((people * spend[order]).cumsum() <= limits.spend)
+        )
         return (score[order[fits]], luck[order[fits]]) if fits < len(order) else (-np.inf, 1.0)
 
-    def by_score(self, piece: Piece, name: str, bar: tuple[float, float]) -> Array:
-        score, luck, offer = self._ranked(piece, name)
+    def by_score(self, batch: Batch, name: str, bar: tuple[float, float]) -> Array:
+        score, luck, offer = self._ranked(batch, name)
         return offer * ((score > bar[0]) | ((score == bar[0]) & (luck > bar[1]) & (score > -np.inf)))
 
-    def as_given(self, piece: Piece, name: str) -> Array:
-        column = self._column(piece, name)
+    def as_given(self, batch: Batch, name: str) -> Array:
+        column = self._column(batch, name)
         plain_words = {"": 0, "0": 0} | ({"1": 1} if len(self.arms.offers) == 1 else {})
         offer = self.arms.numbers(column).fill_null(
             arm_keys(column).replace_strict(plain_words, default=None)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from truelift.cells import Array
-from truelift.evaluation.heldout import HeldOut, Piece
-from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import RULED_OUT, FoldCutoffs, Judge
+from truelift.evaluation.evaluator import RULED_OUT, Evaluator
+from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
+from truelift.evaluation.scored import Batch
 from truelift.models.method import Ranking
 
 SHARES = np.arange(1, 21) / 20
@@ -32,30 +32,48 @@ class CurvePoint:
         }
 
 
-def curve(held: HeldOut, judge: Judge, ranking: Ranking) -> list[CurvePoint]:
+def curve(evaluator: Evaluator, ranking: Ranking) -> list[CurvePoint]:
     """From a twentieth of the rows to all of them. Under a money budget, rows rank by return."""
-    budget, sends = judge.valuation.budget, judge.candidates(held.sample, ranking)
+    log, valuer = evaluator.log, evaluator.valuer
+    budget, sends = valuer.valuation.budget, valuer.candidates(log.sample, ranking)
     if budget.spend is None:
-        bars = held.fold_quantiles(sends.best(0.0, budget.per_user)[1], 1 - SHARES).clip(min=RULED_OUT)
+        bars = log.fold_quantiles(sends.best(0.0, budget.per_user)[1], 1 - SHARES).clip(min=RULED_OUT)
         bars[:, -1] = RULED_OUT
         prices = np.zeros_like(bars)
     else:
-        prices = held.fold_quantiles((sends.gain / sends.spend.clip(min=1e-12)).max(axis=0), 1 - SHARES)
+        prices = log.fold_quantiles((sends.gain / sends.spend.clip(min=1e-12)).max(axis=0), 1 - SHARES)
         prices, bars = prices.clip(min=-1), np.zeros_like(prices)
-    steps = [FoldCutoffs(price, bar, budget.per_user) for price, bar in zip(prices.T, bars.T, strict=True)]
-    metrics = "sent", "profit", "spend", "conversions"
+    metrics, places = ("sent", "profit", "spend", "conversions"), range(len(SHARES))
 
-    def scores(piece: Piece) -> dict[Hashable, Array]:
-        own, ledger, fold = judge.candidates(piece, ranking), judge.ledger(piece), piece.rows.fold
-        columns: dict[Hashable, Array] = {}
-        for place, step in enumerate(steps):
+    def columns(batch: Batch) -> dict[Hashable, Array]:
+        candidates, scores, fold = valuer.candidates(batch, ranking), valuer.scores(batch), batch.rows.fold
+        found: dict[Hashable, Array] = {}
+        for place in places:
             if not place or budget.spend is not None:
-                offer, worth = own.best(step.price[fold], budget.per_user)
-                earned = {metric: ledger.of(offer, metric) for metric in metrics}
-            sent = worth > step.bar[fold]
-            columns |= {(place, metric): sent * values for metric, values in earned.items()}
-        return columns
+                offer, worth = candidates.best(prices[fold, place], budget.per_user)
+                earned = scores.under(offer)
+            sent = worth > bars[fold, place]
+            found |= {(place, metric): sent * earned[metric] for metric in metrics}
+        return found | {("everyone", metric): earned[metric] for metric in metrics}
 
-    moments = held.moments(scores)
-    points = [[moments.mean((place, metric)) for metric in metrics] for place in range(len(steps))]
-    return [CurvePoint(sent.estimate, *rest) for sent, *rest in points]
+    moments = log.moments(columns)
+    return [
+        CurvePoint(
+            moments.mean((place, "sent")).estimate,
+            *(learned_mean(moments, place, metric, "everyone", evaluator.steps) for metric in metrics[1:]),
+        )
+        for place in places
+    ]
+
+
+def learned_mean(
+    moments: Moments, plan: Hashable, metric: str, everyone: Hashable, steps: Mapping[str, Steps]
+) -> Estimate:
+    """A metric of a plan that was learned from the other folds. `everyone` names the plan that sends to all."""
+    if not (share := moments.mean((plan, "sent")).estimate):
+        return ZERO
+    gain = {(plan, metric): 1.0, (everyone, metric): -share}
+    learned = metric in ("profit", "conversions") and plan != everyone
+    return moments.skewed_mean(
+        (plan, metric), steps[metric], moments.refitting_error(gain) if learned else 0.0
+    )

@@ -15,16 +15,16 @@ from truelift.data.values import Reading
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
 from truelift.evaluation.curves import CurvePoint, curve
-from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.moments import Estimate
-from truelift.evaluation.policies import Judge, judged
 from truelift.evaluation.population import Strata, strata_of
-from truelift.evaluation.profit import Evaluation, evaluate_held_out, plan_cutoffs
+from truelift.evaluation.profit import Evaluation, evaluation_of
+from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.models.engine.shapes import Axis, Kind
 from truelift.models.model import Model
 from truelift.models.propensity import auc
-from truelift.policy.audience import of_offer
 from truelift.policy.budget import Budget, Limits
+from truelift.policy.candidates import of_offer
 
 _LEAST_IN_ARM = 5
 _GAMMAS = np.geomspace(1, 20, 61)
@@ -92,7 +92,7 @@ class Diagnostics(Shown):
             "random": "No feature predicts who was sent an offer, as in a random split.",
             "stated": "The chances of being sent an offer were given, and the log agrees with them.",
             "learned": (
-                f"Features predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust "
+                f"The log's columns predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust "
                 "for that."
             ),
         }[overlap.propensity]
@@ -157,28 +157,29 @@ def diagnose(
     reading: Reading | None = None,
 ) -> Diagnostics:
     """Test the assumptions and the model on held-out rows. The arguments are those of `evaluate`."""
-    held, judge = judged(model, campaign, incentive, budget, seed, reading)
-    return diagnose_held_out(held, judge, strata_of(held), evaluate_held_out(held, judge))
+    return diagnostics_of(evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading)))
 
 
-def diagnose_held_out(
-    held: HeldOut, judge: Judge, strata: Strata, evaluation: Evaluation, limits: Limits | None = None
-) -> Diagnostics:
-    observational = held.assignment.kind == "learned" and evaluation.profit.estimate > 0
+def diagnostics_of(evaluation: Evaluation) -> Diagnostics:
+    """They describe the log as it is, whatever audience the evaluation was for."""
+    evaluator = evaluation.evaluator
+    log, valuer = evaluator.log.with_overlap, evaluator.valuer
+    unlimited = replace(valuer, valuation=replace(valuer.valuation, budget=Budget()))
+    observational = log.assignment.kind == "learned" and evaluation.profit.estimate > 0
     return Diagnostics(
-        strata,
-        _balance(held),
-        _overlap(held),
-        _calibration(held),
-        curve(held, replace(judge, valuation=replace(judge.valuation, budget=Budget())), "uplift"),
-        _sensitivity(held, judge, evaluation.profit, limits) if observational else None,
+        strata_of(log),
+        _balance(log),
+        _overlap(log),
+        _calibration(log),
+        curve(Evaluator(log, unlimited, Limits()), "uplift"),
+        _sensitivity(evaluator, evaluation) if observational else None,
     )
 
 
-def _balance(held: HeldOut) -> list[Balance]:
-    rows, arms, found = held.sample.rows, held.sample.offers + 1, []
-    weights = None, 1 / np.asarray(rows.propensity)[np.arange(len(rows)), rows.arm]
-    for column, bins in zip(held.model.layout.encoder.binned, rows.x.bins.T, strict=True):
+def _balance(log: ScoredLog) -> list[Balance]:
+    rows, arms, found = log.sample.rows, log.sample.offers + 1, []
+    weights = rows.weight, rows.weight / rows.own_propensity
+    for column, bins in zip(log.model.layout.encoder.binned, rows.x.bins.T, strict=True):
         axis, place = Axis.of(column), rows.arm * 256 + bins
         tables = np.array([table for kind, table in axis.shapes if kind in (Kind.LINE, Kind.FLAG)])
         tables /= np.sqrt(tables**2 @ axis.shares).clip(1e-9)[:, None]
@@ -191,40 +192,46 @@ def _balance(held: HeldOut) -> list[Balance]:
     return sorted(found, key=lambda balance: -balance.weighted)
 
 
-def _overlap(held: HeldOut) -> Overlap:
-    rows = held.sample.rows
+def _overlap(log: ScoredLog) -> Overlap:
+    rows = log.sample.rows
     chance, sent = 1 - np.asarray(rows.propensity)[:, 0], rows.arm > 0
     counts = [np.histogram(chance[own], 40, (0, 1))[0].tolist() for own in (~sent, sent)]
-    return Overlap(held.assignment.kind, auc(chance, sent), float(chance.min()), float(chance.max()), counts)
+    return Overlap(log.assignment.kind, auc(chance, sent), float(chance.min()), float(chance.max()), counts)
 
 
-def _calibration(held: HeldOut) -> list[CalibrationBin]:
+def _calibration(log: ScoredLog) -> list[CalibrationBin]:
     """By decile of predicted uplift, merging any that has too few rows of an arm to compare."""
 
-    def best(piece: Piece) -> tuple[Array, Array]:
-        offer = piece.predicted.uplift.argmax(axis=1) + 1
-        return offer, of_offer(piece.predicted.uplift, offer)
+    def best(batch: Batch) -> tuple[Array, Array]:
+        offer = batch.predicted.uplift.argmax(axis=1) + 1
+        return offer, of_offer(batch.predicted.uplift, offer)
 
-    cuts = held.fold_quantiles(best(held.sample)[1], np.arange(1, 10) / 10)
+    cuts = log.fold_quantiles(best(log.sample)[1], np.arange(1, 10) / 10)
 
-    def scores(piece: Piece) -> dict[Hashable, Array]:
-        offer, predicted = best(piece)
-        observed, arm = of_offer(piece.scores.uplift, offer), piece.rows.arm
+    def scores(batch: Batch) -> dict[Hashable, Array]:
+        offer, predicted = best(batch)
+        observed, arm = of_offer(batch.scores.uplift, offer), batch.rows.arm
         return {"predicted": predicted, "observed": observed, "sent": arm == offer, "unsent": arm == 0}
 
-    def decile(piece: Piece) -> Any:
-        return (best(piece)[1][:, None] > cuts[piece.rows.fold]).sum(axis=1)
+    def decile(batch: Batch) -> Any:
+        return (best(batch)[1][:, None] > cuts[batch.rows.fold]).sum(axis=1)
 
     def enough(moments: Any) -> bool:
-        return bool(min(moments.total("sent"), moments.total("unsent")) >= _LEAST_IN_ARM)
+        return bool(
+            min(moments.mean(arm).estimate for arm in ("sent", "unsent")) * moments.count
+            >= _LEAST_IN_ARM - 1e-6
+        )
 
     groups: list[Any] = []
-    for _, moments in sorted(held.moments_by(scores, decile).items()):
+    for _, moments in sorted(log.moments_by(scores, decile).items()):
         groups.append(groups.pop() + moments if groups and not enough(groups[-1]) else moments)
     if len(groups) > 1 and not enough(groups[-1]):
         groups.append(groups.pop() + groups.pop())
-    rows = sum(group.rows for group in groups)
-    return [CalibrationBin(g.rows / rows, g.mean("predicted").estimate, g.mean("observed")) for g in groups]
+    rows = sum(group.total("rows") for group in groups)
+    return [
+        CalibrationBin(g.total("rows") / rows, g.mean("predicted").estimate, g.mean("observed"))
+        for g in groups
+    ]
 
 
 def worst_case_loss(values: Array, chances: Array, gamma: float) -> Array:
@@ -238,21 +245,26 @@ def worst_case_loss(values: Array, chances: Array, gamma: float) -> Array:
     return ((chances - chances / gamma - lowest * (gamma - 1 / gamma)) * values).sum(axis=1)
 
 
-def _sensitivity(held: HeldOut, judge: Judge, profit: Estimate, limits: Limits | None) -> Sensitivity:
+def _sensitivity(evaluator: Evaluator, evaluation: Evaluation) -> Sensitivity:
     """The marginal sensitivity model: only the outcomes in the arms that a row was not in are in doubt."""
-    piece = held.sample
-    offer = plan_cutoffs(held, judge, limits).decide(
-        judge.candidates(piece, held.model.ranking), piece.rows.fold
+    batch, valuer, profit = evaluator.log.sample, evaluator.valuer, evaluation.profit
+    sent = np.flatnonzero(evaluator.offer * batch.supported)
+    if not len(some := sent[:: len(sent) // 20_000 + 1]):
+        return Sensitivity(1.0, 1.0)
+    cells, offer, chance = (
+        batch.predicted[some],
+        evaluator.offer[some],
+        np.asarray(batch.rows.propensity)[some],
     )
-    sent = np.flatnonzero(offer)
-    some = sent[:: len(sent) // 20_000 + 1]
-    cells, offer, chance = (piece.predicted[some], offer[some], np.asarray(piece.rows.propensity)[some])
-    amounts = {name: column[some] for name, column in judge.amounts(piece).items()}
+    amounts = {name: column[some] for name, column in valuer.prospects(batch).amounts.items()}
+    people = batch.rows.weight[some] / batch.rows.weight[some].sum()
 
     def worth(columns: Array) -> Array:
         """The profit of a send that surely ends in these cells."""
         sure = Cells(cells.values / cells.values[:, :1].clip(1e-12) * columns)
-        return of_offer(judge.valuation.money(sure, amounts).profit, offer)
+        return of_offer(
+            valuer.valuation.incentive.money(sure, valuer.valuation.offers, amounts).profit, offer
+        )
 
     kind = np.r_[0, np.repeat([1, 2, 3], cells.offers)]
     nothing, unsent, *treated = (worth(kind == k) for k in range(-1, 4))
@@ -266,9 +278,8 @@ def _sensitivity(held: HeldOut, judge: Judge, profit: Estimate, limits: Limits |
         (1 - chance[:, 0], np.column_stack([unsent, nothing]), np.c_[cells.mu0, 1 - cells.mu0]),
     ]
     losses = [
-        sum((unseen * worst_case_loss(values, p, gamma)).mean() for unseen, values, p in arms)
-        * len(sent)
-        / len(piece)
+        sum(people @ (unseen * worst_case_loss(values, p, gamma)) for unseen, values, p in arms)
+        * (evaluation.share_sent - evaluation.share_unsupported)
         for gamma in _GAMMAS
     ]
     return Sensitivity(*(float(np.interp(x, losses, _GAMMAS)) for x in (profit.estimate, profit.low)))

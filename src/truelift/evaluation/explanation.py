@@ -17,16 +17,17 @@ from truelift.data.tables import Source, open_table
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.heldout import HeldOut, Piece
+from truelift.evaluation.curves import learned_mean
+from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import Judge, judged, sample_limits
-from truelift.evaluation.profit import plan_cutoffs
+from truelift.evaluation.profit import Evaluation, evaluation_of
+from truelift.evaluation.scored import Batch
 from truelift.feedback import InputError
 from truelift.models.engine.shapes import Axis
 from truelift.models.method import in_chunks
 from truelift.models.model import Model
-from truelift.policy import audience as scored
-from truelift.policy.budget import Budget, Limits
+from truelift.policy.audience import output
+from truelift.policy.budget import Budget
 from truelift.policy.rules import Segment, as_sql, grow, offers_by_rule
 
 _TEACHING_ROWS = 20_000
@@ -58,6 +59,7 @@ class Rules(Shown):
     model_profit: Estimate
     shortfall: Estimate
     profile: list[Trait]
+    as_of: str | None = None
 
     def sql(self, table: str = "audience", dialect: str = "standard") -> str:
         """A query for the chosen rows, with each one's offer as `truelift_offer`."""
@@ -71,7 +73,7 @@ class Rules(Shown):
 
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
             offer = offers_by_rule(segments, frame, spelling)
-            return scored.output(frame, [], {"send": offer > 0, "offer": labels.gather(offer)})
+            return output(frame, [], {"send": offer > 0, "offer": labels.gather(offer)})
 
         return table.read(names).map(decide).deliver(table.kind)
 
@@ -135,50 +137,67 @@ def rules(
         raise InputError(f"--depth must be from 1 to 6; got {depth}.")
     if budget and budget.per_user:
         raise InputError("A rule looks at one row, so it cannot keep --per-user. Leave that out.")
-    held, judge = judged(model, campaign, incentive, budget, seed, reading)
-    return rules_held_out(held, judge, depth)
+    return rules_of(evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading)), depth)
 
 
-def rules_held_out(held: HeldOut, judge: Judge, depth: int = 3, limits: Limits | None = None) -> Rules:
-    """Each fold is judged by rules that imitate the fit that never saw it."""
-    model, limits = held.model, limits or sample_limits(held, judge)
-    columns = model.layout.encoder.binned
-    some = Piece(held.sample.frame.gather_every(len(held.sample) // _TEACHING_ROWS + 1), held.sample.offers)
-    x, amounts = some.rows.x, judge.amounts(some)
-    room = np.array([limits.sends, limits.spend]) / len(held.sample)
-
-    cutoffs = plan_cutoffs(held, judge, limits)
+def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
+    """Each fold is judged by rules that imitate the fit that never saw it. There are none for a losing plan."""
+    evaluator, model = evaluation.evaluator, evaluation.evaluator.log.model
+    log, valuer, cutoffs, limits = evaluator.log, evaluator.valuer, evaluator.cutoffs, evaluator.limits
+    columns, ranking = model.layout.encoder.binned, model.ranking
+    some = Batch(log.sample.frame.gather_every(len(log.sample) // _TEACHING_ROWS + 1), log.sample.offers)
+    x, amounts, people = some.rows.x, valuer.prospects(some).amounts, some.rows.weight
+    room = np.array([limits.sends, limits.spend]) / log.sample.rows.weight.sum()
+    price, bar = np.mean([(cutoff.price, cutoff.bar) for cutoff in cutoffs.cutoffs], axis=0)
 
     def imitate(cells: Cells) -> list[Segment]:
-        money = judge.valuation.money(cells, amounts)
+        if evaluation.verdict == "do_not_send":
+            return []
+        money = valuer.valuation.money(cells, amounts)
         # Squashed around the cut-off, so that splits go where the decision changes.
-        worth = money.profit - cutoffs.price.mean() * money.spend - cutoffs.bar.mean()
+        worth = money.profit - price * money.spend - bar
         leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth)
-        members = [leaf.among(columns, x.bins) for leaf in leaves]
-        profit, spend = (
-            np.array([part[own].sum(axis=0) for own in members]) / len(x)
-            for part in (money.profit, money.spend)
-        )
-        profit[profit < (judge.valuation.budget.min_roi or 0) * spend] = 0
+        members = np.array([leaf.among(columns, x.bins) for leaf in leaves]) * people / people.sum()
+        profit, spend = members @ money.profit, members @ money.spend
+        profit[profit < (valuer.valuation.budget.min_roi or 0) * spend] = 0
         offers = _best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room)
         return _merged(
             [replace(leaf, offer=offer) for leaf, offer in zip(leaves, offers, strict=True) if offer]
         )
 
-    predictions = [in_chunks(fold, x) for fold in model.folds]
-    by_fold = [imitate(Cells(own)) for own in predictions]
+    predictions = [in_chunks(fit, x) for fit in model.fits]
+    by_fold = [imitate(Cells(predicted)) for predicted in predictions]
 
-    def scores(piece: Piece) -> dict[Hashable, Array]:
-        rows, ledger, offer = piece.rows, judge.ledger(piece), np.zeros(len(piece), np.int8)
+    def earned(batch: Batch) -> dict[Hashable, Array]:
+        rows, scores, offer = batch.rows, valuer.scores(batch), np.zeros(len(batch), np.int8)
         for fold in range(FOLDS):
             for segment in by_fold[fold]:
                 offer[(rows.fold == fold) & segment.among(columns, rows.x.bins)] = segment.offer
-        full = cutoffs.decide(judge.candidates(piece, model.ranking), rows.fold)
-        return {"rules": ledger.of(offer, "profit"), "model": ledger.of(full, "profit")}
+        candidates = valuer.candidates(batch, ranking)
+        plans = {
+            "rules": offer,
+            "model": cutoffs.decide(candidates, rows.fold),
+            "everyone": candidates.best(0.0, None)[0],
+        }
+        return {
+            (name, metric): value
+            for name, chosen in plans.items()
+            for metric, value in scores.under(chosen).items()
+        }
 
-    moments, cells = held.moments(scores), Cells(np.mean(predictions, axis=0))
-    estimates = (moments.mean(terms) for terms in ("rules", "model", {"model": 1.0, "rules": -1.0}))
-    return Rules(imitate(cells), model.offers, *estimates, _profile(columns, x.bins, cells))  # type: ignore[call-arg, arg-type]
+    moments, cells = log.moments(earned), Cells(np.mean(predictions, axis=0))
+    profit, full = (
+        learned_mean(moments, name, "profit", "everyone", evaluator.steps) for name in ("rules", "model")
+    )
+    return Rules(
+        imitate(cells) if profit.high >= 0 else [],
+        model.offers,
+        profit,
+        full if evaluation.mix else evaluation.profit,
+        moments.mean({("model", "profit"): 1.0, ("rules", "profit"): -1.0}),
+        _profile(columns, x.bins, cells, people),
+        model.layout.encoder.as_of,
+    )
 
 
 def _best_leaves(profit: Array, spend: Array, shares: Array, room: Array) -> list[int]:
@@ -211,8 +230,8 @@ def _siblings(first: Segment, second: Segment) -> bool:
     return len(first.conditions) == len(second.conditions) and all(a is b for a, b in pairs)
 
 
-def _profile(columns: list[Column], bins: Array, cells: Cells) -> list[Trait]:
-    weights = {name: shares.mean(axis=1) for name, shares in identify(cells).items()}
+def _profile(columns: list[Column], bins: Array, cells: Cells, people: Array) -> list[Trait]:
+    weights = {name: people * shares.mean(axis=1) for name, shares in identify(cells).items()}
     weights = {name: own / own.sum() for name, own in weights.items() if own.mean() > 1e-9}
     if not {"coupon_buyer", "always_buyer"} <= weights.keys():
         return []

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
 from truelift.cells import Array, Cells
-from truelift.evaluation.heldout import HeldOut, Piece, fold_of
-from truelift.evaluation.policies import Judge
+from truelift.evaluation.evaluator import Evaluator
+from truelift.evaluation.scored import Batch, fold_of
 
 
 def empirical_bernstein(mean: float, variance: float, span: float, n: int, risk: float) -> float:
@@ -21,32 +20,38 @@ def empirical_bernstein(mean: float, variance: float, span: float, n: int, risk:
     return mean - math.sqrt(2 * variance * log / n) - 7 * span * log / (3 * (n - 1))
 
 
-def profit_lower_bound(
-    held: HeldOut, judge: Judge, profit: Callable[[Piece], Array], risk: float = 0.05
-) -> float | None:
+def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None:
     """None where an amount is a share of the order, which has no limit, or the rows are weighted.
 
     The rows of a fold are independent given the other folds, so each fold is bounded with its part
     of the risk. The span is what the amounts and the propensities allow, not what was observed.
     """
-    incentive, offers = judge.valuation.incentive, held.model.offers
-    if incentive.uses_revenue or held.weights:
+    log, valuer, cutoffs = evaluator.log, evaluator.valuer, evaluator.cutoffs
+    incentive, offers, ranking = valuer.valuation.incentive, log.model.offers, log.model.ranking
+    if incentive.uses_revenue or log.reweighting or log.campaign.roles.weight:
         return None
 
+    def profit(batch: Batch) -> Array:
+        return valuer.scores(batch).under(cutoffs.decide(valuer.candidates(batch, ranking), batch.rows.fold))[
+            "profit"
+        ]
+
     def widest(frame: pl.DataFrame) -> float:
-        piece = Piece(frame, len(offers))
-        won = np.ones((len(piece), len(offers)))
-        best = judge.valuation.money(Cells.of(0 * won[:, 0], 0 * won, 0 * won, won), judge.amounts(piece))
-        chance = np.asarray(piece.rows.propensity)
+        batch = Batch(frame, len(offers))
+        won = np.ones((len(batch), len(offers)))
+        best = incentive.money(
+            Cells.of(0 * won[:, 0], 0 * won, 0 * won, won), offers, valuer.prospects(batch).amounts
+        )
+        chance = np.asarray(batch.rows.propensity)
         span = 2 * (best.gross + best.spend) / np.minimum(chance[:, :1], chance[:, 1:])
         totals = pl.DataFrame(
-            {"fold": piece.rows.fold, "cluster": piece.rows.cluster, "span": span.max(axis=1)}
+            {"fold": batch.rows.fold, "cluster": batch.rows.cluster, "span": span.max(axis=1)}
         )
         return float(totals.group_by("fold", "cluster").sum()["span"].to_numpy().max(initial=0))
 
-    span = held.supported.gather(widest, max)
+    span = log.with_overlap.shards.gather(widest, max)
     folds = [
-        own for _, own in sorted(held.moments_by(lambda piece: {"profit": profit(piece)}, fold_of).items())
+        own for _, own in sorted(log.moments_by(lambda batch: {"profit": profit(batch)}, fold_of).items())
     ]
     total = 0.0
     for own in folds:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -15,6 +15,7 @@ from truelift.cells import Array
 from truelift.display import figure
 
 ROWS = "rows"
+_CLEARLY_REAL = 3.0  # In standard errors: about the root of how many directions a fit can follow.
 Terms = Hashable | Mapping[Any, float]
 
 
@@ -49,6 +50,9 @@ class Estimate:
         return "{} (95% interval {})".format(*self.cells(form))
 
 
+ZERO = Estimate(0.0, 0.0, 0.0)
+
+
 def plain(estimate: Estimate | None) -> dict[str, float] | None:
     """For JSON."""
     return None if estimate is None else asdict(estimate)
@@ -58,14 +62,28 @@ def shown(estimate: Estimate | None, form: Callable[[float], str] = figure) -> l
     return ["n/a", ""] if estimate is None else estimate.cells(form)
 
 
+class Steps(NamedTuple):
+    """How far one more rare event would move a total, `down` and `up`."""
+
+    down: float = 0.0
+    up: float = 0.0
+
+
 @dataclass(frozen=True)
 class Moments:
-    """The sums and cross-products of the scores' totals in each cluster. They add up across shards."""
+    """The sums and cross-products of the scores' totals in each cluster. They add up across shards.
+
+    `cubes` holds, for each score `s` and the weight `w`, the sums of `s**3`, `s**2 * w` and `s * w**2`.
+    `count` is the number of rows, whatever their weights. `degrees` limits the degrees of freedom.
+    """
 
     names: list[Hashable]
     sums: Array
     products: Array
+    cubes: Array
     clusters: int
+    count: int
+    degrees: float | None = None
 
     @classmethod
     def of(cls, scores: Mapping[Hashable, Array], cluster: Array) -> Moments:
@@ -75,12 +93,13 @@ class Moments:
         starts = np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
         if len(starts) < len(cluster):
             matrix = np.add.reduceat(matrix, starts, axis=1)
-        return cls([*scores], matrix.sum(axis=1), matrix @ matrix.T, len(starts))
+        squares = matrix * matrix
+        cubes = np.array([np.einsum("ij,ij->i", squares, matrix), squares @ matrix[0], matrix @ squares[0]])
+        return cls([*scores], matrix.sum(axis=1), matrix @ matrix.T, cubes, len(starts), len(cluster))
 
     def __add__(self, other: Moments) -> Moments:
-        return Moments(
-            self.names, self.sums + other.sums, self.products + other.products, self.clusters + other.clusters
-        )
+        parts = "sums", "products", "cubes", "clusters", "count"
+        return replace(self, **{part: getattr(self, part) + getattr(other, part) for part in parts})
 
     @property
     def rows(self) -> int:
@@ -106,12 +125,55 @@ class Moments:
         """A score, or a weighted sum of scores, over the rows or over another score."""
         value = self.total(above) / self.total(below)
         error = math.hypot(self.error(above, below), least_error)
-        margin = float(stdtrit(max(self.clusters - 1, 1), 0.975)) * error
-        return Estimate(value, value - margin, value + margin)
+        return Estimate(value, value - self._critical * error, value + self._critical * error)
+
+    @property
+    def _degrees(self) -> float:
+        return max(min(self.clusters - 1, self.degrees or math.inf), 1)
+
+    @property
+    def _critical(self) -> float:
+        return float(stdtrit(self._degrees, 0.975))
+
+    def is_zero(self, name: Hashable) -> bool:
+        """Whether a score is zero on every row, as is the difference between two plans that are the same."""
+        return not self.products[(self.names.index(name),) * 2]
+
+    def skewed_mean(self, name: Hashable, steps: Steps, extra_error: float = 0.0) -> Estimate:
+        """A score's mean, with an interval that holds when its events are rare or its amounts heavy-tailed.
+
+        As in Wilson's interval, each end is judged by the variance that it would have if it were the
+        truth, which grows toward the side of the skew. Events that were never seen are not impossible,
+        so each end also allows for one more on its side.
+        """
+        place, people = self.names.index(name), float(self.sums[0])
+        value, (cube, by_weight, by_weight_squared) = self.total(name) / people, self.cubes[:, place]
+        third = cube - 3 * value * by_weight + 3 * value**2 * by_weight_squared - value**3 * self.cubes[0, 0]
+        variance, z = (self.error(name) * people) ** 2, self._critical
+
+        def reach(step: float, skew: float) -> float:
+            """The root of `reach**2 = z**2 * (variance + slope * reach)`."""
+            slope = (skew + step**3) / (variance + step**2) if variance + step**2 > 1e-20 else 0.0
+            spread = variance + (extra_error * people) ** 2
+            return float(z**2 * slope / 2 + z * math.sqrt(spread + (z * slope / 2) ** 2)) / people
+
+        return Estimate(value, value - reach(steps.down, -third), value + reach(steps.up, third))
+
+    def refitting_error(self, gain: Terms) -> float:
+        """The error to add for a learned ranking, from its `gain` over sending at random.
+
+        Each fold is ranked by a fit on the others. Where those fits follow noise, a pair of rows counts
+        twice, once with each as the teacher, and the gain's variance doubles. That fades once the gain
+        is clearly real (see Wager, 2024, "Sequential Validation of Treatment Heterogeneity").
+        """
+        if not (error := self.error(gain)):
+            return 0.0
+        strength = max(0.0, self.total(gain) / self.sums[0] / error - math.sqrt(2) * self._critical)
+        return error / math.hypot(1, strength / _CLEARLY_REAL)
 
     def ratio(self, above: Terms, below: Terms) -> Estimate | None:
         """None where the denominator is not above zero."""
-        return self.mean(above, below) if self.total(below) > 1e-9 * self.rows else None
+        return self.mean(above, below) if self.total(below) > 1e-9 * self.sums[0] else None
 
     def product(self, above: Sequence[Hashable], below: Sequence[Hashable]) -> Estimate | None:
         """Some totals multiplied, over as many others. None unless all are clearly above zero."""
@@ -121,12 +183,12 @@ class Moments:
         if any(self.mean(name).low <= 0 for name in totals):
             return None
         value = math.prod(total ** powers[name] for name, total in totals.items())
-        log = self.mean({name: powers[name] * self.rows / total for name, total in totals.items()})
+        log = self.mean({name: powers[name] * self.sums[0] / total for name, total in totals.items()})
         return Estimate(value, value * math.exp(log.low), value * math.exp(log.high))
 
     def chance_if_zero(self, terms: Terms) -> float:
         """The one-sided p-value against a mean that is zero or more."""
-        error = self.error(terms) if self.rows else 0.0
+        error = self.error(terms) if self.sums[0] else 0.0
         if error < 1e-12:
             return 1.0
-        return float(stdtr(max(self.clusters - 1, 1), self.total(terms) / self.rows / error))
+        return float(stdtr(self._degrees, self.total(terms) / self.sums[0] / error))

@@ -14,8 +14,8 @@ from truelift.data import values
 from truelift.data.campaign import Campaign
 from truelift.display import Block, Shown, percent
 from truelift.evaluation.assumptions import AssumptionTest, Violation
-from truelift.evaluation.heldout import HeldOut, Piece
-from truelift.evaluation.moments import Estimate, Moments, plain, shown
+from truelift.evaluation.moments import Estimate, Moments, Steps, plain, shown
+from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.evaluation.theory import hoeffding, worst_swing
 from truelift.feedback import InputError, counted, notice
 from truelift.models.auto import Auto
@@ -118,28 +118,28 @@ def strata(campaign: Campaign, *, by: str | None = None, model: Model | None = N
         model: Reuse a fitted model. Otherwise a quick one is fitted, to adjust for the features.
         seed: Sets the folds.
     """
-    model = model or fit_aside(campaign, Auto(effort="fast"), seed=seed)
-    return strata_of(HeldOut.of(model, campaign, [by] if by else []), by)
+    fitted_model, study = fit_aside(campaign, model, Auto(effort="fast"), seed, carry=[by] if by else [])
+    return strata_of(ScoredLog.of(fitted_model, study), by)
 
 
-def strata_of(held: HeldOut, by: str | None = None) -> Strata:
-    test = AssumptionTest.of(held.model)
+def strata_of(log: ScoredLog, by: str | None = None) -> Strata:
+    log, test = log.with_overlap, AssumptionTest.of(log.model)
 
-    def scores(piece: Piece) -> dict[Hashable, Array]:
-        return strata_scores(piece) | test.scores(piece)
+    def scores(batch: Batch) -> dict[Hashable, Array]:
+        return strata_scores(batch) | test.scores(batch)
 
-    overall = read_strata(held.moments(scores), test)
+    overall = read_strata(log.moments(scores), test)
     if by is None:
         return Strata(overall)
-    groups = segment_moments(held, scores, by)
+    groups = segment_moments(log, scores, by)
     return Strata(
         overall, {name: Strata(read_strata(own, test, len(groups))) for name, own in groups.items()}
     )
 
 
-def segment_moments(held: HeldOut, scores: Any, by: str) -> dict[str, Moments]:
+def segment_moments(log: ScoredLog, scores: Any, by: str) -> dict[str, Moments]:
     """Labels that differ only in letter case are one segment, named by its commonest spelling."""
-    if by in held.campaign.roles.observations:
+    if by in log.campaign.roles.observations:
         raise InputError(f"{by!r} is not known before the send, so it cannot define segments.")
 
     def spellings(frame: pl.DataFrame) -> pl.DataFrame:
@@ -149,34 +149,34 @@ def segment_moments(held: HeldOut, scores: Any, by: str) -> dict[str, Moments]:
     def merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
         return pl.concat([first, second]).group_by("key", "name").sum().head(2 * MAX_SEGMENTS)
 
-    counts = held.supported.gather(spellings, merge).sort("len", "name").drop_nulls("key")
+    counts = log.shards.gather(spellings, merge).sort("len", "name").drop_nulls("key")
     names = dict(zip(counts["key"], counts["name"], strict=True))
     if len(names) > MAX_SEGMENTS:
         raise InputError(f"{by!r} has over {MAX_SEGMENTS:,} values, which is the limit. Group them first.")
-    groups = held.moments_by(scores, lambda piece: values.labels(piece.frame[by]))
-    if len(groups) > 1 and np.median([own.rows for own in groups.values()]) < 30:
+    groups = log.moments_by(scores, lambda batch: values.labels(batch.frame[by]))
+    if len(groups) > 1 and np.median([own.count for own in groups.values()]) < 30:
         notice(f"Most values of {by!r} have under 30 rows, too few to say much. Group them first.")
     return dict(sorted((names.get(key, BLANK), own) for key, own in groups.items()))
 
 
-def strata_scores(piece: Piece) -> dict[Hashable, Array]:
-    shares = identify(piece.scores, clip=False)
-    predicted, columns = piece.predicted, dict(shares)
-    for name, (above, below) in rate_terms(piece.scores, shares).items():
+def strata_scores(batch: Batch) -> dict[Hashable, Array]:
+    shares = identify(batch.scores, clip=False)
+    predicted, columns = batch.predicted, dict(shares)
+    for name, (above, below) in rate_terms(batch.scores, shares).items():
         columns[name], columns[f"{name}/"] = above, below
     # Without monotonicity, the always buyers lie between the Frechet bounds on the engaged.
     engaged_would_buy = shares["always_buyer"]
-    least = engaged_would_buy - piece.scores.p10
+    least = engaged_would_buy - batch.scores.p10
     expected = identify(predicted, clip=False)
     columns["least"] = least * (expected["always_buyer"] > predicted.p10)
-    columns["most"] = np.where(expected["coupon_buyer"] > 0, engaged_would_buy, piece.scores.p11)
-    arm, chance = piece.rows.arm, np.asarray(piece.rows.propensity)
+    columns["most"] = np.where(expected["coupon_buyer"] > 0, engaged_would_buy, batch.scores.p11)
+    arm, chance = batch.rows.arm, np.asarray(batch.rows.propensity)
     columns["swing"] = worst_swing(predicted.mu0, predicted.p01, chance[:, :1], chance[:, 1:]) ** 2
     columns["sent"], columns["unsent"] = (
-        arm[:, None] == np.arange(1, piece.offers + 1),
-        np.tile(arm[:, None] == 0, piece.offers),
+        arm[:, None] == np.arange(1, batch.offers + 1),
+        np.tile(arm[:, None] == 0, batch.offers),
     )
-    return {(name, a): matrix[:, a] for name, matrix in columns.items() for a in range(piece.offers)}
+    return {(name, a): matrix[:, a] for name, matrix in columns.items() for a in range(batch.offers)}
 
 
 def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> dict[str, OfferStrata]:
@@ -189,20 +189,27 @@ def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> di
 
 
 def _read_offer(moments: Moments, a: int, violations: list[Violation], engagement: bool) -> OfferStrata:
-    sent, unsent = moments.total(("sent", a)), moments.total(("unsent", a))
-    if min(sent, unsent) < 2:
+    sent, unsent = (moments.count * moments.mean((arm, a)).estimate for arm in ("sent", "unsent"))
+    if min(sent, unsent) < 1.999:
         reason = "There are too few rows in one of the arms to compare them."
         return OfferStrata(moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason)
+
+    buying = moments.mean(("never_taker", a)).estimate + moments.mean(("cvr", a)).estimate
 
     def estimate(name: str) -> Estimate | None:
         """An event that was never seen is not impossible: allow for one more in each arm used."""
         above, below = (name, a), (f"{name}/", a) if name in RATES else "rows"
-        if moments.total(below) <= 1e-9 * moments.rows:
+        if moments.total(below) <= 1e-9 * moments.total("rows"):
             return None
         fixed = not engagement and name in ("never_buyer", "never_taker", "ctr")
         treated_only = name in (*STRATA[:3], "ctr", "cvr")
-        one_more = 0 if fixed else np.hypot(1 / sent, 0 if treated_only else 1 / unsent)
-        return moments.mean(above, below, one_more * moments.rows / moments.total(below))
+        in_offer, in_control = (0, 0) if fixed else (1 / sent, 0 if treated_only else 1 / unsent)
+        if name in ("late", "free_rider_share"):
+            return moments.mean(above, below, np.hypot(in_offer, in_control) / moments.mean(below).estimate)
+        steps = Steps(in_control, in_offer)
+        if (name in ("never_buyer", "always_buyer")) != (not treated_only and buying > 0.5):
+            steps = Steps(in_offer, in_control)
+        return moments.skewed_mean(above, Steps(*(step * moments.total("rows") for step in steps)))
 
     rates = {name: estimate(name) for name in RATES}
     share, withheld = rates["free_rider_share"], None
@@ -221,5 +228,5 @@ def _read_offer(moments: Moments, a: int, violations: list[Violation], engagemen
         violations,
         bounds,
         withheld,
-        hoeffding(moments.total(("swing", a)), moments.rows, 0.05),
+        hoeffding(moments.count * moments.mean(("swing", a)).estimate, moments.count, 0.05),
     )

@@ -16,14 +16,15 @@ from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount
 from truelift.evaluation.assumptions import AssumptionTest
-from truelift.evaluation.heldout import HeldOut, Piece
 from truelift.evaluation.moments import Estimate, Moments, plain, shown
 from truelift.evaluation.population import OfferStrata, read_strata, segment_moments, strata_scores
+from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError
+from truelift.models.auto import Auto
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
-from truelift.policy.audience import amounts
 from truelift.policy.candidates import untied
+from truelift.policy.valuation import amounts
 
 BASES = ("cpm", "cpc", "cpa")
 ALL = "all"
@@ -196,12 +197,10 @@ def price(
         )
     if not 0 < reach <= 1:
         raise InputError("--reach is a share of the rows, such as 50%.")
-    carry = [*terms.columns, *([by] if by else [])]
-    campaign.table.find(carry)
-    held = HeldOut.of(model or fit_aside(campaign, seed=seed), campaign, carry)
-    test = AssumptionTest.of(held.model)
-    scores = _Scores(terms, basis, bid, by, held.reading, test, _bars(held.sample, by, reach))
-    groups = segment_moments(held, scores, by) if by else {ALL: held.moments(scores)}
+    log = ScoredLog.of(*fit_aside(campaign, model, Auto(), seed, terms, [by] if by else [])).with_overlap
+    test = AssumptionTest.of(log.model)
+    scores = _Scores(terms, basis, bid, by, log.reading, test, _bars(log.sample, by, reach))
+    groups = segment_moments(log, scores, by) if by else {ALL: log.moments(scores)}
     ads = {
         name: _read(own, read_strata(own, test, len(groups))[test.offers[0]], basis)
         for name, own in groups.items()
@@ -209,19 +208,19 @@ def price(
     return Prices(dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach)
 
 
-def _appeal(piece: Piece, by: str | None) -> pl.DataFrame:
+def _appeal(batch: Batch, by: str | None) -> pl.DataFrame:
     """Each row's ad and fold, and how a platform would rank it under each basis."""
-    key = piece.rows.key
+    key = batch.rows.key
     ranks = {
         basis: untied(rate[:, None], key, 0)[:, 0]
-        for basis, rate in billed(piece.predicted).items()
+        for basis, rate in billed(batch.predicted).items()
         if basis != "cpm"
     }
-    ad = values.labels(piece.frame[by]).fill_null("") if by else np.zeros(len(piece))
-    return pl.DataFrame({"ad": ad, "fold": piece.rows.fold, **ranks})
+    ad = values.labels(batch.frame[by]).fill_null("") if by else np.zeros(len(batch))
+    return pl.DataFrame({"ad": ad, "fold": batch.rows.fold, **ranks})
 
 
-def _bars(sample: Piece, by: str | None, reach: float) -> pl.DataFrame:
+def _bars(sample: Batch, by: str | None, reach: float) -> pl.DataFrame:
     return (
         _appeal(sample, by)
         .group_by("ad", "fold")
@@ -239,14 +238,14 @@ class _Scores:
     test: AssumptionTest
     bars: pl.DataFrame
 
-    def __call__(self, piece: Piece) -> dict[Hashable, Array]:
-        own, scores, sent = (amounts(piece.frame, self.terms, self.reading), piece.scores, piece.rows.arm > 0)
+    def __call__(self, batch: Batch) -> dict[Hashable, Array]:
+        own, scores, sent = (amounts(batch.frame, self.terms, self.reading), batch.scores, batch.rows.arm > 0)
         unit = 1e-3 if self.basis == "cpm" else 1.0
 
         def bill(cells: Cells) -> Array:
             return unit * self.terms.money(cells, [ALL], own).spend[:, 0]
 
-        observed, bid = (piece.rows.observed(1), own[self.bid] if isinstance(self.bid, str) else self.bid)
+        observed, bid = (batch.rows.observed(1), own[self.bid] if isinstance(self.bid, str) else self.bid)
         riders = scores.free_riders()
         columns: dict[Hashable, Array] = {
             "bill": bill(scores),
@@ -256,7 +255,7 @@ class _Scores:
             "logged conversions": sent * observed.p11[:, 0],
             "value": bid * scores.uplift[:, 0],
         }
-        appeal = _appeal(piece, self.by).join(self.bars, ["ad", "fold"], "left", maintain_order="left")
+        appeal = _appeal(batch, self.by).join(self.bars, ["ad", "fold"], "left", maintain_order="left")
         for basis, units in billed(scores).items():
             reached = basis == "cpm" or (appeal[basis] >= appeal[f"{basis}_bar"]).fill_null(True).to_numpy()
             columns |= {
@@ -266,7 +265,7 @@ class _Scores:
             }
             if basis == self.basis:
                 columns["targeted bill"] = reached * columns["bill"]
-        return columns | strata_scores(piece) | self.test.scores(piece)
+        return columns | strata_scores(batch) | self.test.scores(batch)
 
 
 def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:

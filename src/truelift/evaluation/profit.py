@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from truelift.cells import Array
 from truelift.data.campaign import Campaign
+from truelift.data.rows import FOLDS
 from truelift.data.tables import Source
 from truelift.data.values import Reading
-from truelift.display import Block, Shown, figure
+from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.curves import CurvePoint, curve
+from truelift.evaluation.curves import CurvePoint, curve, learned_mean
+from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only_offer
 from truelift.evaluation.guarantee import profit_lower_bound
-from truelift.evaluation.heldout import HeldOut, Piece
-from truelift.evaluation.moments import Estimate, Moments, plain
-from truelift.evaluation.policies import FoldCutoffs, Judge, judged, only_offer, sample_limits
+from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
+from truelift.evaluation.scored import Batch
 from truelift.feedback import counted
 from truelift.models.method import Ranking
 from truelift.models.model import Model
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import Candidates
+from truelift.policy.candidates import Candidates, of_offer
+
+Verdict: TypeAlias = Literal["send", "unproven", "do_not_send"]
 
 BASELINES = {
     "everyone": "sending to everyone",
@@ -32,6 +35,11 @@ BASELINES = {
     "purchase_probability": "sending to the likeliest buyers",
     "uplift": "sending by uplift alone",
     "best_single_offer": "the best single offer",
+}
+_VERDICTS = {
+    "send": "Send: the plan pays.",
+    "unproven": "The data cannot show that this pays.",
+    "do_not_send": "Do not send.",
 }
 RANKED: dict[str, Ranking] = {"purchase_probability": "purchase", "uplift": "uplift"}
 
@@ -49,16 +57,24 @@ class Outcome:
     conversions: Estimate
     waste: Estimate
 
-    METRICS = ("sent", "profit", "spend", "conversions", "waste")
-
     @classmethod
-    def read(cls, moments: Moments, name: Hashable) -> Outcome:
-        sent, *rest = (moments.mean((name, metric)) for metric in cls.METRICS)
-        return cls(sent.estimate, *rest)
+    def read(
+        cls, moments: Moments, name: Hashable, everyone: Hashable, steps: Mapping[str, Steps]
+    ) -> Outcome:
+        """The arguments are those of `learned_mean`."""
+        figures = (learned_mean(moments, name, field.name, everyone, steps) for field in fields(cls)[1:])
+        return cls(moments.mean((name, "sent")).estimate, *figures)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {metric: plain(getattr(self, metric)) for metric in ("profit", "spend", "conversions")}
         return figures | {"share_sent": self.share_sent}
+
+
+class Mix(NamedTuple):
+    """How an audience's sends are made up, a row of it: those `planned`, and those `explored` at random."""
+
+    planned: float
+    explored: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,10 +86,10 @@ class Evaluation(Shown):
         baselines: For each other plan, this plan's profit minus that one's.
         unlimited: The plan with no shared budget, where profit should peak.
         blanket: Sending each offer to everyone.
-        curves: Profit at every budget, for `plan` and for the ranked baselines.
-        profit_lower_bound: Holds 95 times in 100 with no appeal to large samples.
-        rows: The rows that the figures are means over.
-        left_out: The rows that had almost no chance of one of the arms.
+        rows: The rows that can compare the arms. With weights, this and `left_out` count people.
+        left_out: The rows that had almost no chance of one of the arms. They count as gaining nothing.
+        share_unsupported: The share of all rows that are both sent to and left out.
+        unsupported_spend: What the model expects those sends to cost.
     """
 
     plan: Outcome
@@ -81,10 +97,39 @@ class Evaluation(Shown):
     best_single_offer: str | None
     unlimited: Outcome
     blanket: dict[str, Outcome]
-    curves: dict[str, list[CurvePoint]]
-    profit_lower_bound: float | None
     rows: int
     left_out: int
+    share_unsupported: float
+    unsupported_spend: float
+    evaluator: Evaluator
+    mix: Mix | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        """`send` where the profit is proven, `do_not_send` where a loss is or nobody is chosen, and
+        otherwise `unproven`. Sends that the log cannot judge are taken to earn nothing for their cost."""
+        if not self.share_sent or self.profit.high < 0:
+            return "do_not_send"
+        return "send" if self.profit.low > self.unsupported_spend else "unproven"
+
+    @property
+    def targeting_pays(self) -> bool:
+        """Whether the plan pays, and also beats as many sends at random."""
+        return self.verdict == "send" and self.baselines["random"].low > 0
+
+    @cached_property
+    def curves(self) -> dict[str, list[CurvePoint]]:
+        """Profit at every budget, for `plan` and for the ranked baselines."""
+        rankings = {"plan": self.evaluator.log.model.ranking, **RANKED}
+        return {name: curve(self.evaluator, ranking) for name, ranking in rankings.items()}
+
+    @cached_property
+    def profit_lower_bound(self) -> float | None:
+        """Holds 95 times in 100 with no appeal to large samples."""
+        bound, chosen = profit_lower_bound(self.evaluator), self.evaluator.offer > 0
+        if bound is None or self.mix is None or not chosen.any():
+            return bound
+        return None if self.mix.explored else bound * self.mix.planned / float(chosen.mean())
 
     @property
     def profit(self) -> Estimate:
@@ -104,11 +149,14 @@ class Evaluation(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         return self.plan.to_dict() | {
+            "verdict": self.verdict,
+            "targeting_pays": self.targeting_pays,
             "baselines": {name: plain(gain) for name, gain in self.baselines.items()},
             "best_single_offer": self.best_single_offer,
             "profit_lower_bound": self.profit_lower_bound,
             "rows": self.rows,
             "rows_left_out": self.left_out,
+            "share_unsupported": self.share_unsupported,
             "peak": self.unlimited.to_dict(),
             "curve": [point.to_dict() for point in self.curves["plan"]],
         }
@@ -122,9 +170,16 @@ class Evaluation(Shown):
                 "Finite-sample lower bound on profit, per 1,000 rows: "
                 f"{figure(1000 * self.profit_lower_bound)}."
             )
+        if self.left_out:
+            notes.append(
+                f"Only {self.rows:,} of them had a chance of each arm, and the figures count sends to those "
+                f"alone: {percent(self.share_sent - self.share_unsupported)} of all rows."
+            )
+        aim, control = self.evaluator.log.campaign.roles.aim, self.evaluator.log.campaign.arms.control
         return [
+            Block(f"{_VERDICTS[self.verdict]} The aim is to {aim}, and the control is {control!r}."),
             Block(
-                f"Sending to {self.share_sent:.1%}, judged on {counted(self.rows, 'held-out row')}",
+                f"Sending to {self.share_sent:.1%}, judged on {counted(self.rows + self.left_out, 'held-out row')}",
                 header,
                 [(name, *(value * 1000).cells()) for name, value in figures.items()],
                 notes,
@@ -161,84 +216,146 @@ def evaluate(
         seed: Breaks ties.
         reading: Settles what a file leaves ambiguous.
     """
-    held, judge = judged(model, campaign, incentive, budget, seed, reading)
-    return evaluate_held_out(held, judge)
+    return evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading))
 
 
-def plan_cutoffs(held: HeldOut, judge: Judge, limits: Limits | None = None) -> FoldCutoffs:
-    sends = judge.candidates(held.sample, held.model.ranking)
-    return FoldCutoffs.solve(sends, held.sample.rows.fold, limits or sample_limits(held, judge))
+def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
+    """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
+    log, offers, steps = evaluator.log, evaluator.log.model.offers, evaluator.steps
+    contest = _Contest.of(evaluator, mix)
+    moments = log.moments(contest.columns)
 
+    def estimate(name: Hashable, rare: Steps, gain: Hashable) -> Estimate:
+        return (
+            ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, moments.refitting_error(gain))
+        )
 
-def evaluate_held_out(held: HeldOut, judge: Judge, limits: Limits | None = None) -> Evaluation:
-    """`limits`, for the held-out sample, stand in for the budget where that is an audience's."""
-    own, offers, fold = held.model.ranking, held.model.offers, held.sample.rows.fold
-    limits = limits or sample_limits(held, judge)
-    singles = range(len(offers)) if len(offers) > 1 else ()
+    def gain_over(name: Hashable) -> Estimate:
+        step = max(steps["profit"])  # Either side of a difference may hold the event not seen.
+        return estimate(("over", name), Steps(step, step), ("over", name))
 
-    def contenders(piece: Piece) -> dict[Hashable, Candidates]:
-        sends = judge.candidates(piece, own)
-        rivals: dict[Hashable, Candidates] = {
-            name: judge.candidates(piece, by) for name, by in RANKED.items()
-        }
-        return {"plan": sends, "unlimited": sends, **rivals} | {a: only_offer(sends, a) for a in singles}
+    def hardest(names: Iterable[Hashable]) -> Hashable:
+        """Where there is a choice of offer, each baseline gets the one that did best, in hindsight."""
+        return min(names, key=lambda name: moments.total(("over", name)))
 
-    sample = contenders(held.sample)
-    chosen = FoldCutoffs.solve(sample["plan"], fold, limits)
-    if limits.sends == limits.spend == math.inf:  # Rivals send to as many as the plan does.
-        limits = replace(limits, sends=int(np.count_nonzero(chosen.decide(sample["plan"], fold))))
-    cutoffs: dict[Hashable, FoldCutoffs] = {"plan": chosen}
-    cutoffs["unlimited"] = FoldCutoffs.solve(sample["plan"], fold, Limits(per_user=limits.per_user))
-    cutoffs |= {name: FoldCutoffs.solve(sample[name], fold, limits) for name in (*RANKED, *singles)}
-
-    def scores(piece: Piece) -> dict[Hashable, Array]:
-        ledger = judge.ledger(piece)
-        decisions = {
-            name: cutoffs[name].decide(sends, piece.rows.fold) for name, sends in contenders(piece).items()
-        }
-        decisions |= {("everyone", a): np.full(len(piece), a + 1) for a in range(len(offers))}
-        return {
-            (n, metric): ledger.of(offer, metric)
-            for n, offer in decisions.items()
-            for metric in Outcome.METRICS
-        }
-
-    def profit(piece: Piece) -> Array:
-        return judge.ledger(piece).of(chosen.decide(judge.candidates(piece, own), piece.rows.fold), "profit")
-
-    moments = held.moments(scores)
-
-    def gain_over(name: Hashable, share: float = 1.0) -> Estimate:
-        return moments.mean({("plan", "profit"): 1.0, (name, "profit"): -share})
-
-    # Where there is a choice of offer, each baseline gets the one that did best, in hindsight.
-    def hardest(gains: list[Estimate]) -> Estimate:
-        return min(gains, key=lambda gain: gain.estimate)
-
-    random_shares = _random_shares(sample["plan"], limits)
+    everyone, random = (hardest((kind, a) for a in range(len(offers))) for kind in ("everyone", "random"))
+    plan = Outcome.read(moments, "plan", everyone, steps)
+    plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], ("over", random)))
     baselines = {
-        "everyone": hardest([gain_over(("everyone", a)) for a in range(len(offers))]),
-        "random": hardest([gain_over(("everyone", a), share) for a, share in enumerate(random_shares)]),
+        "everyone": estimate(("over", everyone), Steps(*steps["profit"][::-1]), ("over", random)),
+        "random": gain_over(random),
         **{name: gain_over(name) for name in RANKED},
     }
-    single = min(singles, key=lambda a: gain_over(a).estimate, default=None)
+    single: Any = hardest(range(len(offers))) if len(offers) > 1 else None
     if single is not None:
         baselines["best_single_offer"] = gain_over(single)
+    blanket = {
+        offer: Outcome.read(moments, ("everyone", a), ("everyone", a), steps)
+        for a, offer in enumerate(offers)
+    }
+    people = round(log.campaign.people)
+    left_out = round(people * moments.mean("left out").estimate)
     return Evaluation(
-        Outcome.read(moments, "plan"),
+        plan,
         baselines,
         None if single is None else offers[single],
-        Outcome.read(moments, "unlimited"),
-        dict(sorted((offer, Outcome.read(moments, ("everyone", a))) for a, offer in enumerate(offers))),
-        {name: curve(held, judge, ranking) for name, ranking in {"plan": own, **RANKED}.items()},
-        profit_lower_bound(held, judge, profit),
-        moments.rows,
-        len(held.campaign) - moments.rows,
+        Outcome.read(moments, "unlimited", everyone, steps),
+        dict(sorted(blanket.items())),
+        people - left_out,
+        left_out,
+        moments.mean(("left out", "sent")).estimate,
+        moments.mean(("left out", "spend")).estimate,
+        evaluator,
+        mix,
     )
 
 
-def _random_shares(sends: Candidates, limits: Limits) -> Array:
-    """For each offer, the share of rows that a random plan can afford."""
-    rows = np.count_nonzero(sends.best(0.0, limits.per_user)[1] > -np.inf)
-    by_money = limits.spend / sends.spend.sum(axis=1).clip(min=1e-300)
-    return np.minimum(min(rows, limits.sends) / sends.spend.shape[1], by_money)
+@dataclass(frozen=True)
+class _Contest:
+    """The plan and its rivals, each with its cut-offs. It holds no data, so it can be sent to a worker.
+
+    Attributes:
+        random_shares: Shaped (folds, offers): the share of rows that get that offer at random.
+        planned: What each of the plan's sends counts for.
+        explored: The share of rows that get a random offer besides.
+    """
+
+    valuer: Valuer
+    ranking: Ranking
+    cutoffs: dict[Hashable, FoldCutoffs]
+    random_shares: Array
+    planned: float
+    explored: float
+
+    @classmethod
+    def of(cls, evaluator: Evaluator, mix: Mix | None) -> _Contest:
+        """A rival gets the plan's budget, and where the plan leaves that unused, only as many sends."""
+        log, limits, ranking = evaluator.log, evaluator.limits, evaluator.log.model.ranking
+        rows, sends = log.sample.rows, _contenders(evaluator.valuer, log.sample, ranking)
+        people, sent = rows.weight, evaluator.offer > 0
+        weight = people * (log.reweighting(log.sample) if log.reweighting else 1)
+        rival_limits, random_shares = [], []
+        for fold, cutoff in enumerate(evaluator.cutoffs.cutoffs):
+            inside = rows.fold == fold
+            share = people[inside & sent].sum() / max(people[inside].sum(), 1e-300)
+            unused = not (cutoff.price or cutoff.bar)
+            rival_limits.append(replace(limits, sends=share * people.sum()) if unused else limits)
+            judged = weight * (inside & log.sample.supported)
+            as_many = judged @ sent / max(judged.sum(), 1e-300)
+            affordable = limits.spend / (sends["plan"].spend @ people).clip(min=1e-300)
+            random_shares.append(
+                np.minimum(as_many, affordable if cutoff.price else 1.0) * np.ones(len(affordable))
+            )
+        cutoffs: dict[Hashable, FoldCutoffs] = {"plan": evaluator.cutoffs}
+        for name, candidates in list(sends.items())[1:]:
+            within = [Limits(per_user=limits.per_user)] * FOLDS if name == "unlimited" else rival_limits
+            cutoffs[name] = FoldCutoffs.solve(candidates, rows.fold, within)
+        planned = mix.planned * weight.sum() / (weight @ sent) if mix and weight @ sent else 1.0
+        return cls(
+            evaluator.valuer, ranking, cutoffs, np.array(random_shares), planned, mix.explored if mix else 0.0
+        )
+
+    def columns(self, batch: Batch) -> dict[Hashable, Array]:
+        scores, fold, sends = (
+            self.valuer.scores(batch),
+            batch.rows.fold,
+            _contenders(self.valuer, batch, self.ranking),
+        )
+        offers = {name: self.cutoffs[name].decide(candidates, fold) for name, candidates in sends.items()}
+        earned = {name: scores.under(offer) for name, offer in offers.items()}
+        exploring = {metric: self.explored * table.mean(axis=1) for metric, table in scores._asdict().items()}
+        chosen = earned["plan"]["profit"]
+        plans: dict[Hashable, dict[str, Array]] = {
+            "plan": {
+                metric: self.planned * value + exploring[metric] for metric, value in earned["plan"].items()
+            },
+            "unlimited": earned.pop("unlimited"),
+        }
+        gains = {
+            name: self.planned * (chosen - rival["profit"])
+            for name, rival in earned.items()
+            if name != "plan"
+        }
+        for a in range(batch.offers):
+            plans["everyone", a] = {metric: table[:, a] for metric, table in scores._asdict().items()}
+            gains["everyone", a] = plans["plan"]["profit"] - scores.profit[:, a]
+            gains["random", a] = self.planned * (chosen - self.random_shares[fold, a] * scores.profit[:, a])
+        left_out, predicted = ~batch.supported, sends["plan"].spend.T
+        spend = self.planned * of_offer(predicted, offers["plan"]) * (
+            offers["plan"] > 0
+        ) + self.explored * predicted.mean(axis=1)
+        return {
+            **{(name, metric): value for name, plan in plans.items() for metric, value in plan.items()},
+            **{("over", name): gain for name, gain in gains.items()},
+            "left out": left_out,
+            ("left out", "sent"): left_out * plans["plan"]["sent"],
+            ("left out", "spend"): left_out * spend,
+        }
+
+
+def _contenders(valuer: Valuer, batch: Batch, ranking: Ranking) -> dict[Hashable, Candidates]:
+    """The plan first; then it with no limit, the other rankings, and with several offers each one alone."""
+    sends = valuer.candidates(batch, ranking)
+    rivals = {name: valuer.candidates(batch, by) for name, by in RANKED.items()}
+    singles = {a: only_offer(sends, a) for a in range(batch.offers) if batch.offers > 1}
+    return {"plan": sends, "unlimited": sends, **rivals, **singles}  # type: ignore[dict-item]

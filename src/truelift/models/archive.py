@@ -19,18 +19,19 @@ import safetensors.numpy
 import truelift
 from truelift.feedback import InputError
 from truelift.files import PathLike, replacing
+from truelift.models.upgrade import upgraded
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 2**31
 _MANIFEST, _STATE, _ARRAYS = "manifest.json", "state.json", "arrays.safetensors"
 
-# The only types that a file can name. Their names and fields are the format.
+# The only types that a file can name. Their names and fields are the format: see `upgrade`.
 _TYPES = {
     "data.features": "Column Encoder",
     "data.roles": "Arms Roles",
-    "data.rows": "Layout",
+    "data.layout": "Layout",
     "economics": "Cash Coupon",
     "models.engine.factors": "Factors",
     "models.engine.forest": "Forest",
@@ -44,10 +45,15 @@ _TYPES = {
     "models.neural.settings": "Encoded",
     "models.model": "Fold Model",
     "models.orders": "OrderValues",
+    "models.payouts": "PayoutTable Payouts",
+    "models.watermark": "Watermark",
     "models.response": "Response",
+    "policy.allocation": "Cutoff",
+    "policy.experiment": "Experiment",
+    "policy.rule": "Rule",
     "policy.budget": "Budget",
     "policy.live": "Policy",
-    "policy.sends": "Valuation",
+    "policy.valuation": "Valuation",
 }
 _MODULES = {name: f"truelift.{module}" for module, names in _TYPES.items() for name in names.split()}
 
@@ -86,7 +92,10 @@ def read(path: PathLike, kind: str, expected: type[T]) -> T:
             members = {name: archive.read(name) for name in (_STATE, _ARRAYS)}
         if any(hashlib.sha256(data).hexdigest() != manifest["sha256"][n] for n, data in members.items()):
             raise refusal("was altered after it was saved")
-        value = _restore(json.loads(members[_STATE]), safetensors.numpy.load(members[_ARRAYS]))
+        value = _restore(
+            upgraded(json.loads(members[_STATE]), manifest["format"]),
+            safetensors.numpy.load(members[_ARRAYS]),
+        )
         if not isinstance(value, expected):
             raise foreign
         return value

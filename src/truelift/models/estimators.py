@@ -12,7 +12,8 @@ import numpy as np
 
 from truelift.cells import Array, Cells
 from truelift.data.features import Features
-from truelift.data.rows import Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.rows import Rows
 from truelift.feedback import InputError
 from truelift.models.learners import Fitted, regress
 from truelift.models.method import Method, Predictor, Ranking, predict_cells

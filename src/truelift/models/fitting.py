@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Collection
-from dataclasses import fields
+from collections.abc import Collection, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from truelift.data import checks
-from truelift.data.campaign import Campaign, declared
-from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.data.campaign import Campaign
+from truelift.data.rows import Rows
+from truelift.economics import Incentive
 from truelift.feedback import InputError, expect, notice, quoted
 from truelift.models.learners import NCF
-from truelift.models.method import Method, cross_fit
-from truelift.models.model import Fold, Model
-from truelift.models.orders import OrderValues
-from truelift.models.propensity import assignment_of, check_assignment
+from truelift.models.method import Method
+from truelift.models.model import Model, learn_folds
+from truelift.models.payouts import Payouts
+from truelift.models.study import Study
+from truelift.models.watermark import Watermark
+
+_HELD_OUT_ROWS = 200_000
 
 METHODS = {
     "auto": "auto.Auto",
@@ -63,34 +66,52 @@ def fit(
         seed: The same seed gives the same model.
         within: Use only features among these columns, such as an audience's.
     """
+    chosen = chosen_method(method)
+    return fit_study(Study.of(campaign, seed, within), chosen)
+
+
+def chosen_method(method: str | Method) -> Method:
     chosen: Any = method_named(method) if isinstance(method, str) else method
-    expect(chosen, Method, "Give a name such as 'cf-dr', or a method such as CFDR(learner=Ridge()).")  # type: ignore[type-abstract]
-    layout = Layout.learn(declared(campaign), seed, within)
-    rows = layout.training_rows(campaign)
+    return expect(chosen, Method, "Give a name such as 'cf-dr', or a method such as CFDR(learner=Ridge()).")  # type: ignore[type-abstract]
+
+
+def fit_study(study: Study, method: Method) -> Model:
+    """One fit for each fold, and what the held-out rows then say of them."""
+    log, rows = study.log, study.training_rows(with_propensity=method.needs_propensity)
+    campaign, layout = log.campaign, log.layout
     if len(rows) < len(campaign):
         notice(
             f"Fitting on {len(rows):,} of {len(campaign):,} rows: the rarer combinations of arm, "
             "engagement and purchase are kept whole, and the rest are sampled and weighted."
         )
-    checks.check(layout, rows)
-    check_assignment(campaign, layout, rows)
-    if chosen.needs_propensity:
-        rows = assignment_of(campaign, layout, rows).apply(rows)
-    orders: list[Any] = [None] * FOLDS
-    if rows.revenue is not None:
-        orders = cross_fit(
-            lambda own, rng: OrderValues.learn(own, layout, rng), rows, seed, "Learning order values"
-        )
-    folds = list(map(Fold, chosen.learn_folds(rows, layout), orders))
     arm_rows = np.bincount(campaign.cells["arm"], campaign.cells["rows"]).astype(int).tolist()
-    return Model(chosen.name, chosen.ranking, layout, folds, arm_rows, _order_spread(rows))
+    folds = learn_folds(method, rows, layout)
+    model = Model(method.name, method.ranking, layout, folds, arm_rows, _order_spread(rows))
+    some = rows[:_HELD_OUT_ROWS]  # They are in the order of a hash.
+    held_out = model.held_out(some)
+    return replace(
+        model,
+        payouts=Payouts.learn(some, held_out, model.predict),
+        watermark=Watermark.of(layout.encoder, rows, some, held_out),
+    )
 
 
-def fit_aside(campaign: Campaign, method: str | Method = "auto", *, seed: int = 0) -> Model:
-    """A fit that the user will not see, and so must be told the features of."""
-    model = fit(campaign, method, seed=seed)
-    notice(f"Adjusting for these features: {quoted(model.features, 60) or 'none'}.")
-    return model
+def fit_aside(
+    campaign: Campaign,
+    model: Model | None,
+    method: Method,
+    seed: int,
+    incentive: Incentive | None = None,
+    carry: Sequence[str] = (),
+) -> tuple[Model, Study]:
+    """A log with its model. With none given, one is fitted, and the user is told its features."""
+    if model:
+        return model, Study.for_model(model, campaign, None, incentive, carry)
+    study = Study.of(campaign, seed, None, incentive, carry)
+    model = fit_study(study, method)
+    adjusted = [*model.features, *study.log.covariates.names]
+    notice(f"Adjusting for these features: {quoted(adjusted, 60) or 'none'}.")
+    return model, study
 
 
 def _order_spread(rows: Rows) -> float:

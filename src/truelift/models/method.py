@@ -11,7 +11,8 @@ import numpy as np
 
 from truelift.cells import Cells
 from truelift.data.features import Features
-from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.rows import FOLDS, Rows
 from truelift.feedback import progress
 from truelift.threads import cores, in_parallel
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.data.features import Features
-from truelift.data.rows import Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.rows import Rows
 from truelift.models.engine.problem import Head, Problem
 from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
 

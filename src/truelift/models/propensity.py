@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from truelift.cells import Array
 from truelift.data import checks
-from truelift.data.campaign import Campaign
 from truelift.data.features import Encoder, Features
-from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.rows import Rows
 from truelift.feedback import InputError, notice, quoted
 from truelift.models.engine.problem import Head, Problem, sigmoid
 from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
@@ -62,6 +62,15 @@ class Assignment:
         """`stated`, `random` (no feature bears on the arm) or `learned`."""
         return "stated" if self.folds is None else "learned" if self.folds[0].stacks else "random"
 
+    @classmethod
+    def learn(cls, rows: Rows, layout: Layout) -> Assignment:
+        shares = arm_shares(rows, layout)
+
+        def learn(training: Rows, rng: np.random.Generator) -> Propensity:
+            return Propensity.learn(training, layout.encoder, shares, rng)
+
+        return cls(shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer"))
+
     def apply(self, rows: Rows) -> Rows:
         """The rows with their held-out propensities."""
         return rows if self.folds is None else replace(rows, propensity=by_fold([*self.folds], rows))
@@ -72,7 +81,7 @@ def supported(rows: Rows, shares: Array) -> Array:
     return (np.asarray(rows.propensity) / shares).min(axis=1) >= SUPPORT
 
 
-def _check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
+def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) -> Propensity | None:
     """Refuse arms that cannot be compared. Where no propensity is stated, gives a trial fit of it."""
     shares, trial = arm_shares(rows, layout), None
     if rows.propensity is None:
@@ -84,22 +93,21 @@ def _check_overlap(layout: Layout, rows: Rows) -> Propensity | None:
         return trial
     separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)
     # A plan with a little exploration separates the arms well, and can still compare every row.
-    if (separation > _DETERMINED and comparable.mean() < 0.9) or len(np.unique(rows.arm[comparable])) < len(
-        shares
-    ):
+    determined = separation > _DETERMINED and comparable.mean() < 0.9
+    if determined or len(np.unique(rows.arm[comparable])) < len(shares):
         cause = quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
         raise InputError(
             f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "
             f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
             "that is how the offer was assigned, the next campaign needs a random holdout."
         )
-    if trial and trial.stacks and layout.encoder.binned and separation > 0.51:
-        notice(
-            "Features predict who was sent an offer (most of all "
-            f"{quoted(checks.likeliest_deciders(layout, rows, treated), 3)}), "
-            "and estimates adjust for that. If the split was random, they were recorded after the send: "
-            "use --ignore."
-        )
+    if trial and trial.stacks and separation > 0.51:
+        names = checks.likeliest_deciders(layout, rows, treated)
+        if layout.encoder.binned and (names := [name for name in names if name not in covariates]):
+            notice(
+                f"Features predict who was sent an offer (most of all {quoted(names, 3)}), and estimates "
+                "adjust for that. If the split was random, they were recorded after the send: use --ignore."
+            )
     if (thin := np.average(~comparable, weights=rows.weight)) > 0.002:
         names = checks.likeliest_deciders(layout, rows, ~comparable)
         notice(
@@ -117,6 +125,7 @@ def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]
     held = rows[some & (rows.fold == 0)]
     chances = in_chunks(trial, held.x)
     gain = held.weight * np.log(chances[np.arange(len(held)), held.arm].clip(min=1e-9) / shares[held.arm])
+    gain = np.bincount(held.cluster_number, gain)
     if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (layout.encoder.indexed and not some.all()):
         trial = Propensity(shares, [])
         chances = trial(held.x)
@@ -133,35 +142,3 @@ def auc(scores: Array, positive: Array) -> float:
     negatives = np.sort(scores[~positive])
     below = negatives.searchsorted(scores[positive]) + negatives.searchsorted(scores[positive], "right")
     return float(below.mean() / 2 / len(negatives))
-
-
-# What is known of each log under a layout: its assignment, or None where that is still to be learned.
-_known: WeakKeyDictionary[Campaign, tuple[Layout, Assignment | None]] = WeakKeyDictionary()
-
-
-def check_assignment(campaign: Campaign, layout: Layout, rows: Rows) -> None:
-    """Refuse a log whose arms cannot be compared."""
-    shares, trial = arm_shares(rows, layout), _check_overlap(layout, rows)
-    settled = None if trial and trial.stacks else Assignment(shares, [trial] * FOLDS if trial else None)
-    _known[campaign] = layout, settled
-
-
-def assignment_of(campaign: Campaign, layout: Layout, rows: Rows | None = None) -> Assignment:
-    """A log's own assignment, worked out once. Another log may have been assigned otherwise."""
-    known_layout, assignment = _known.get(campaign, (None, None))
-    if known_layout is layout and assignment:
-        return assignment
-    rows = layout.training_rows(campaign) if rows is None else rows
-    if known_layout is not layout:
-        check_assignment(campaign, layout, rows)
-    if not (assignment := _known[campaign][1]):
-        shares = arm_shares(rows, layout)
-
-        def learn(own: Rows, rng: np.random.Generator) -> Propensity:
-            return Propensity.learn(own, layout.encoder, shares, rng)
-
-        assignment = Assignment(
-            shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer")
-        )
-        _known[campaign] = layout, assignment
-    return assignment

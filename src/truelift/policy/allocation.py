@@ -16,45 +16,63 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.data import values
-from truelift.data.rows import CLUSTER
+from truelift.data.rows import PERSON
 from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, unpack
 from truelift.feedback import InputError
 from truelift.hashing import hash_text, uniform
 from truelift.policy import selection
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import Candidates, eligible, untied
-from truelift.policy.selection import first_left_out
+from truelift.policy.candidates import Candidates, Usage, eligible, offer_type, untied
+from truelift.policy.selection import first_left_out, worths
 
 _SAMPLE_ROWS, _MARGIN = 40_000, 1.05
 
 
 @dataclass(frozen=True)
 class Cutoff:
-    """A plan's multipliers. Of exact twins that sit on the bar, those with luck above `tie` are sent."""
+    """A plan's multipliers. Of exact twins that sit on the bar, those whose draw is above `tie` are sent."""
 
     price: float = 0.0
     bar: float = 0.0
     tie: float = math.inf
 
-    def decide(self, frame: pl.DataFrame, per_user: int | None) -> Array:
+    def decide(self, sends: Candidates, per_user: int | None) -> Array:
         """Each row's offer, from 1; 0 for no send."""
-        offer, worth = Candidates.of(frame).best(self.price, per_user)
-        sent = worth > self.bar
-        if self.tie < math.inf:
-            sent |= (worth == self.bar) & (_luck(frame) > self.tie)
-        return offer * sent
+        return decide(sends, self.price, self.bar, self.tie, per_user)
+
+    def centred(self, contest: Shards) -> Cutoff:
+        """With the bar halfway between the last row in and the first row out, so that neither sits on it."""
+        if self.tie < math.inf or not (self.bar or self.price):
+            return self
+
+        def last_in(frame: pl.DataFrame) -> float:
+            worth = Candidates.of(frame).best(self.price, None)[1]
+            return float(worth[worth > self.bar].min(initial=math.inf))
+
+        last = contest.gather(last_in, min)
+        middle = (self.bar + last) / 2
+        return replace(self, bar=middle) if middle < last else self
 
 
-def _luck(frame: pl.DataFrame) -> Array:
-    return 1 + uniform(unpack(frame, ROW), 0, "twins")
+def decide(
+    sends: Candidates, price: float | Array, bar: float | Array, tie: float | Array, per_user: int | None
+) -> Array:
+    """Each row's offer under the multipliers of a `Cutoff`, which here may differ from row to row."""
+    offer, worth = sends.best(price, per_user)
+    sent, on_the_bar = worth > bar, (worth == bar) & (tie < math.inf)
+    return offer * (sent | (on_the_bar & (_tie_break(sends) > tie)) if on_the_bar.any() else sent)
 
 
-def solve(shards: Shards, limits: Limits, used: Array | None = None, *, guessing: bool = True) -> Cutoff:
+def _tie_break(sends: Candidates) -> Array:
+    return 1 + uniform(sends.row, 0, "twins")
+
+
+def solve(shards: Shards, limits: Limits, used: Usage | None = None, *, guessing: bool = True) -> Cutoff:
     """The cut-off that earns most within the limits, less what is already `used`.
 
     With a cap for each user, a user's rows must be in one shard.
     """
-    search = _Search(shards, limits, np.zeros(3) if used is None else used)
+    search = _Search(shards, limits, used or Usage())
     if limits.spend == math.inf:
         return search.with_twins(search.cutoff(0.0))
     guess = search.guess() if guessing else 0.0
@@ -81,31 +99,40 @@ class _Search:
 
     shards: Shards
     limits: Limits
-    used: Array
+    used: Usage
     rows: float = math.inf
 
     def cutoff(self, price: float, least: float = 0.0) -> Cutoff:
-        per_user, room = self.limits.per_user, self.limits.sends - self.used[0]
-        worth = self.shards.map(lambda f: pl.DataFrame({"worth": Candidates.of(f).best(price, per_user)[1]}))
-        return Cutoff(price, least if room == math.inf else first_left_out(worth, int(room), least))
+        per_user, room = self.limits.per_user, self.limits.sends - self.used.sends
 
-    def usage(self, cutoff: Cutoff) -> Array:
+        def ranked(frame: pl.DataFrame) -> pl.DataFrame:
+            sends = Candidates.of(frame)
+            return worths(sends.best(price, per_user)[1], sends.weight)
+
+        return Cutoff(
+            price, least if room == math.inf else first_left_out(self.shards.map(ranked), room, least)
+        )
+
+    def usage(self, cutoff: Cutoff) -> Usage:
         per_user = self.limits.per_user
-        return self.used + self.shards.total(lambda f: Candidates.of(f).usage(cutoff.decide(f, per_user)))
+
+        def usage(frame: pl.DataFrame) -> Usage:
+            sends = Candidates.of(frame)
+            return sends.usage(cutoff.decide(sends, per_user))
+
+        return self.used + self.shards.total(usage)
 
     def affordable(self, cutoff: Cutoff) -> bool:
-        _, spend, variance = self.usage(cutoff)
-        return spend + self.limits.caution * math.sqrt(variance) <= self.limits.spend * (1 + 1e-12)
+        return self.usage(cutoff).spend <= self.limits.spend * (1 + 1e-12)
 
     def guess(self) -> float:
         """The price on a sample of a large table, which only saves passes over it; otherwise 0."""
         if (rows := self.shards.total(len)) <= 2 * _SAMPLE_ROWS:
             return 0.0
-        share, unit = _SAMPLE_ROWS / rows, CLUSTER if self.limits.per_user else ROW
+        share, unit = _SAMPLE_ROWS / rows, PERSON if self.limits.per_user else ROW
         some = self.shards.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "guess") < share)).collect()
-        whole = self.limits
-        limits = Limits(whole.sends * share, whole.spend * share, whole.per_user, whole.caution * share**0.5)
-        return solve(LocalShards.of(some), limits, self.used * share, guessing=False).price
+        used = Usage(math.floor(self.used.sends * share), self.used.spend * share)
+        return solve(LocalShards.of(some), self.limits.scaled(share), used, guessing=False).price
 
     def typical_price(self) -> float:
         def totals(frame: pl.DataFrame) -> Array:
@@ -117,13 +144,13 @@ class _Search:
 
     def with_twins(self, cutoff: Cutoff) -> Cutoff:
         """Fill the places that rows with the very same id and features have left."""
-        if not cutoff.bar or not (room := int(self.limits.sends - self.usage(cutoff)[0])):
+        if not cutoff.bar or (room := self.limits.sends - self.usage(cutoff).sends) < 1:
             return cutoff
         per_user = self.limits.per_user
 
         def twins(frame: pl.DataFrame) -> pl.DataFrame:
-            on_bar = Candidates.of(frame).best(0.0, per_user)[1] == cutoff.bar
-            return pl.DataFrame({"worth": _luck(frame)[on_bar]})
+            sends = Candidates.of(frame)
+            return worths(_tie_break(sends), sends.weight).filter(sends.best(0.0, per_user)[1] == cutoff.bar)
 
         return replace(cutoff, tie=first_left_out(self.shards.map(twins), room, 0.0))
 
@@ -142,15 +169,16 @@ class _Search:
             )
             undecided = (corners != corners[0]).any(axis=0)
             if per_user:
-                undecided = np.isin(np.asarray(sends.user), np.asarray(sends.user)[undecided])
-            return undecided, np.r_[sends.usage(corners[0] * ~undecided), undecided.sum()]
+                undecided = np.isin(np.asarray(sends.person), np.asarray(sends.person)[undecided])
+            settled = sends.usage(corners[0] * ~undecided)
+            return undecided, np.array([settled.sends, settled.spend, undecided.sum()])
 
-        *settled, rows = self.shards.total(lambda frame: split(frame)[1])
+        sends, spend, rows = self.shards.total(lambda frame: split(frame)[1])
         if rows > 0.7 * self.rows:
             return self
         left = self.shards.map(lambda frame: frame.filter(split(frame)[0]))
         left = LocalShards.of(left.collect()) if rows <= selection.FEW else left.keep()
-        return _Search(left, self.limits, self.used + settled, rows)
+        return _Search(left, self.limits, self.used + Usage(sends, spend), rows)
 
 
 def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None, seed: int = 0) -> Array:
@@ -188,14 +216,14 @@ def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None
         part = slice(start, start + size)
         rows = np.arange(len(profits[part])) + start
         gain = eligible(untied(profits[part], rows, seed), profits[part], spends[part], budget)
-        sends = Candidates(gain.T, spends[part].T, user=None if users is None else users[part])
-        return pl.DataFrame([pl.Series(ROW, rows), *sends.columns()])
+        return Candidates(gain.T, spends[part].T, rows, None if users is None else users[part]).frame()
 
     size = batch_rows(100)
     frames = [candidates(start) for start in range(0, max(len(profits), 1), size)]
     shards = LocalShards(lambda: frames)
-    shards = shards.regroup(CLUSTER) if budget.per_user else shards
-    cutoff, chosen = solve(shards, budget.limits(len(profits))), np.zeros(len(profits), np.int8)
-    for frame in shards:
-        chosen[unpack(frame, ROW)] = cutoff.decide(frame, budget.per_user)
+    shards = shards.regroup(PERSON) if budget.per_user else shards
+    cutoff = solve(shards, budget.limits(len(profits)))
+    chosen = np.zeros(len(profits), offer_type(profits.shape[1]))
+    for sends in map(Candidates.of, shards):
+        chosen[sends.row] = cutoff.decide(sends, budget.per_user)
     return chosen

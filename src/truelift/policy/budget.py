@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
-from statistics import NormalDist
 
 from truelift.feedback import InputError
 
@@ -45,27 +44,30 @@ class Budget:
         if self.overspend_risk is not None and (self.spend is None or not 0 < self.overspend_risk <= 0.5):
             raise InputError("--overspend-risk needs --spend, and a chance above 0 and up to 50%.")
 
-    @property
-    def shared(self) -> bool:
-        """Whether rows compete for anything."""
-        return (self.share, self.count, self.spend) != (None, None, None)
-
-    def limits(self, rows: int) -> Limits:
+    def limits(self, rows: float) -> Limits:
         """The limits for a table of this many rows."""
         by_share = math.inf if self.share is None else math.floor(self.share * rows + 1e-6)
         return Limits(
             min(by_share, math.inf if self.count is None else self.count),
             math.inf if self.spend is None else self.spend,
             self.per_user,
-            NormalDist().inv_cdf(1 - self.overspend_risk) if self.overspend_risk else 0.0,
         )
 
 
 @dataclass(frozen=True)
 class Limits:
-    """`spend` bounds the expected spend plus `caution` standard deviations."""
+    """The most `sends` and expected `spend` in all, and the most sends to one person."""
 
     sends: float = math.inf
     spend: float = math.inf
     per_user: int | None = None
-    caution: float = 0.0
+
+    @property
+    def shared(self) -> bool:
+        """Whether rows compete for anything."""
+        return min(self.sends, self.spend) < math.inf
+
+    def scaled(self, share: float) -> Limits:
+        """The limits for a share of the rows."""
+        sends = self.sends if self.sends == math.inf else math.floor(self.sends * share + 1e-6)
+        return Limits(sends, self.spend if self.spend == math.inf else self.spend * share, self.per_user)

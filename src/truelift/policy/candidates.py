@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 
 from truelift.cells import Array
-from truelift.data.rows import CLUSTER
-from truelift.data.shards import unpack
+from truelift.data.observing import WEIGHT
+from truelift.data.rows import PERSON
+from truelift.data.shards import ROW, unpack
 from truelift.hashing import mix, uniform
 from truelift.policy.budget import Budget
 
-GAIN, SPEND, VARIANCE = "__gain__", "__spend__", "__variance__"
+GAIN, SPEND = "__gain__", "__spend__"
 
 
 def rounded(gain: Array) -> Array:
@@ -23,16 +24,15 @@ def rounded(gain: Array) -> Array:
     return gain.astype(np.float32).astype(float)
 
 
-def untied(gain: Array, keys: Array | None, seed: int) -> Array:
-    """Gains that differ, though by too little to reorder any two that were not equal.
+def untied(gain: Array, keys: Array, seed: int) -> Array:
+    """Gains that differ, though by too little to reorder any two that were not equal."""
+    gain, tie_break = rounded(gain), uniform(mix(keys[:, None], np.arange(gain.shape[1])), seed, "ties")
+    return gain + abs(gain) * 2.0**-24 * tie_break
 
-    With no keys, every row gets the middle of that range.
-    """
-    gain = rounded(gain)
-    luck: Any = 0.5
-    if keys is not None:
-        luck = uniform(mix(keys[:, None], np.arange(gain.shape[1])), seed, "ties")
-    return gain + abs(gain) * 2.0**-24 * luck
+
+def of_offer(matrix: Array, offer: Array) -> Array:
+    """Each row's entry for its own offer, numbered from 1."""
+    return matrix[np.arange(len(matrix)), offer - 1]
 
 
 def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:
@@ -44,51 +44,69 @@ def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What some decisions take of the shared limits."""
+
+    sends: float = 0.0
+    spend: float = 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(self.sends + other.sends, self.spend + other.spend)
+
+
+@dataclass(frozen=True)
 class Candidates:
-    """Each row's possible sends, shaped (offers, rows). In a frame, each offer is a column."""
+    """Each row's possible sends, shaped (offers, rows). In a frame, each offer is a column.
+
+    `person` is there under a cap, and `weight` where a row stands for several people.
+    """
 
     gain: Array
     spend: Array
-    variance: Array | None = None
-    user: Array | None = None
+    row: Array
+    person: Array | None = None
+    weight: Array | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Candidates:
-        def matrix(prefix: str) -> Any:
-            columns = [unpack(frame, name) for name in frame.columns if name.startswith(prefix)]
-            return np.array(columns) if columns else None
+        names = frame.columns
+        gain, spend = (
+            np.array([unpack(frame, name) for name in names if name.startswith(prefix)])
+            for prefix in (GAIN, SPEND)
+        )
+        person, weight = (unpack(frame, name) if name in names else None for name in (PERSON, WEIGHT))
+        return cls(gain, spend, unpack(frame, ROW), person, weight)
 
-        user = unpack(frame, CLUSTER) if CLUSTER in frame.columns else None
-        return cls(matrix(GAIN), matrix(SPEND), matrix(VARIANCE), user)
-
-    def columns(self) -> list[pl.Series]:
-        parts = {GAIN: self.gain, SPEND: self.spend, VARIANCE: self.variance}
-        columns = [
-            pl.Series(f"{prefix}{a}", np.ascontiguousarray(column))
-            for prefix, matrix in parts.items()
-            for a, column in enumerate(() if matrix is None else matrix)
-        ]
-        return columns if self.user is None else [*columns, pl.Series(CLUSTER, self.user)]
+    def frame(self) -> pl.DataFrame:
+        columns: dict[str, Any] = {ROW: self.row, PERSON: self.person, WEIGHT: self.weight}
+        for prefix, matrix in {GAIN: self.gain, SPEND: self.spend}.items():
+            columns |= {f"{prefix}{a}": np.ascontiguousarray(column) for a, column in enumerate(matrix)}
+        return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
 
     def best(self, price: float | Array, per_user: int | None) -> tuple[Array, Array]:
-        """Each row's best offer (from 1) and its worth; minus infinity past the user's cap."""
+        """Each row's best offer (from 1) and its worth; minus infinity past the person's cap."""
         worth = self.gain[0] - price * self.spend[0]
-        offer = np.ones(len(worth), np.int8)
+        offer = np.ones(len(worth), offer_type(len(self.gain)))
         for a in range(1, len(self.gain)):
             other = self.gain[a] - price * self.spend[a]
-            np.maximum(offer, (other > worth) * np.int8(a + 1), out=offer)
+            np.maximum(offer, (other > worth) * offer.dtype.type(a + 1), out=offer)
             np.maximum(worth, other, out=worth)
         if per_user:
-            worth[place_within(np.asarray(self.user), worth) >= per_user] = -np.inf
+            worth[place_within(np.asarray(self.person), worth) >= per_user] = -np.inf
         return offer, worth
 
-    def usage(self, offer: Array) -> Array:
-        """The sends, their expected spend and its variance. Offer 0 is no send."""
+    def usage(self, offer: Array) -> Usage:
+        """Offer 0 is no send."""
         sent = np.flatnonzero(offer)
-        at = offer[sent] - 1, sent
-        return np.array(
-            [len(sent), self.spend[at].sum(), 0 if self.variance is None else self.variance[at].sum()]
-        )
+        spend = self.spend[offer[sent] - 1, sent]
+        if self.weight is None:
+            return Usage(len(sent), float(spend.sum()))
+        return Usage(float(self.weight[sent].sum()), float(self.weight[sent] @ spend))
+
+
+def offer_type(offers: int) -> type[np.signedinteger[Any]]:
+    """The smallest whole numbers that can name each offer."""
+    return np.int8 if offers < 128 else np.int32
 
 
 def place_within(groups: Array, worth: Array) -> Array:

@@ -9,12 +9,14 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.feedback import InputError
-from truelift.hashing import mix, uniform
+from truelift.hashing import hash_rows, mix, uniform
+from truelift.models.model import Model
 from truelift.policy.candidates import place_within
+from truelift.policy.valuation import Prospects, Valuation
 
 
 @dataclass(frozen=True)
-class Lots:
+class Draws:
     """For each row: whether it `follows` the plan, else its `forced` offer; and its chance to be explored."""
 
     follows: Array
@@ -22,40 +24,55 @@ class Lots:
     explored: Array
 
 
+def check_shares(holdout: float, explore: float) -> None:
+    if not (
+        all(isinstance(share, Real) and share >= 0.0 for share in (holdout, explore))
+        and holdout + explore <= 1
+    ):
+        raise InputError(
+            "The holdout and the share explored must come to between 0 and 1. For 5%, give 0.05."
+        )
+
+
 @dataclass(frozen=True)
 class Experiment:
-    """`by_user` draws one lot for all of a person's rows. `seed` differs from model to model."""
+    """`by_cluster` makes one draw for all the rows of a person or a cluster."""
 
     holdout: float
     explore: float
     offers: int
     per_user: int | None
-    by_user: bool
+    by_cluster: bool
     seed: int
 
-    def __post_init__(self) -> None:
-        shares = self.holdout, self.explore
-        if not (all(isinstance(s, Real) and s >= 0.0 for s in shares) and sum(shares) <= 1):
-            raise InputError(
-                "The holdout and the share explored must come to between 0 and 1. For 5%, give 0.05."
-            )
+    @classmethod
+    def of(cls, model: Model, valuation: Valuation, holdout: float, explore: float) -> Experiment | None:
+        """None where nothing is drawn. A refitted model draws anew, so nobody is held out for ever."""
+        check_shares(holdout, explore)
+        roles, per_user = model.layout.roles, valuation.budget.per_user
+        seed = int(mix(hash_rows(np.array([model.arm_rows], "<i8")), valuation.seed)[0])
+        by_cluster = bool(per_user or roles.cluster or not roles.user)
+        return (
+            cls(holdout, explore, len(model.offers), per_user, by_cluster, seed)
+            if holdout or explore
+            else None
+        )
 
-    def __bool__(self) -> bool:
-        return bool(self.holdout or self.explore)
-
-    def draw(self, keys: Array, users: Array) -> Lots:
-        lot = uniform(users if self.by_user else keys, self.seed, "lot")
+    def draw(self, prospects: Prospects) -> Draws:
+        keys, people = prospects.key, prospects.person
+        units = prospects.cluster if self.by_cluster else keys
+        lot = uniform(units, self.seed, "lot")
         forced = (1 + uniform(keys, self.seed, "offer") * self.offers).astype(np.int8)
         forced *= lot < self.explore
         explored = np.full(len(keys), float(self.explore))
         if self.per_user:
             twins = mix(keys, place_within(keys, lot))  # Identical rows need draws of their own.
-            forced *= place_within(users, uniform(twins, self.seed, "cap")) < self.per_user
-            _, owner, sizes = np.unique(users, return_inverse=True, return_counts=True)
+            forced *= place_within(people, uniform(twins, self.seed, "cap")) < self.per_user
+            _, owner, sizes = np.unique(people, return_inverse=True, return_counts=True)
             explored *= np.minimum(1, self.per_user / sizes[owner])
-        return Lots(lot >= self.explore + self.holdout, forced, explored)
+        return Draws(lot >= self.explore + self.holdout, forced, explored)
 
-    def propensities(self, lots: Lots, planned: Array) -> Array:
+    def propensities(self, draws: Draws, planned: Array) -> Array:
         """Each row's chance of each offer."""
         follows = planned[:, None] == np.arange(1, self.offers + 1)
-        return lots.explored[:, None] / self.offers + (1 - self.holdout - self.explore) * follows
+        return draws.explored[:, None] / self.offers + (1 - self.holdout - self.explore) * follows

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from truelift.cells import Array
 from truelift.data import dates, values
-from truelift.data.rows import CLUSTER, KEY, identity
-from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, unpack
+from truelift.data.rows import identity
+from truelift.data.shards import ROW, LocalShards, Shards, batch_rows
 from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading
 from truelift.economics import Incentive
 from truelift.feedback import InputError, counted, quoted
-from truelift.models.model import Model
-from truelift.policy import audience as scored
+from truelift.models.model import Model, fitted
+from truelift.policy.audience import Audience, open_audience
 from truelift.policy.budget import Budget
-from truelift.policy.planning import Plan, decide, experiment_for
-from truelift.policy.sends import Valuation
+from truelift.policy.planning import Plan, plan_scored
+from truelift.policy.rule import Rule
+from truelift.policy.valuation import Prospects, Valuation, money_in
 
 MAX_ITEMS = 1_000_000
+_LEAST_PAYOUT_RATIO = 0.7
 
 
 def plan_pairs(
@@ -31,6 +36,8 @@ def plan_pairs(
     incentive: Incentive,
     budget: Budget | None = None,
     *,
+    as_of: str | dt.date | None = None,
+    accept_shift: bool = False,
     seed: int = 0,
     reading: Reading | None = None,
 ) -> Plan:
@@ -39,8 +46,9 @@ def plan_pairs(
     Each column that the model needs comes from whichever table has it. The plan's table holds the
     chosen pairs alone, and `row` counts the pairs user by user. A budget's share is of all the pairs.
     """
+    model = fitted(model).at(as_of)
     valuation, roles = Valuation.of(model, incentive, budget, seed), model.layout.roles
-    needs = list(dict.fromkeys([*model.features, *roles.identifiers, *incentive.columns]))
+    needs = list(dict.fromkeys([*model.layout.encoder.inputs, *roles.identifiers, *incentive.columns]))
     sides = open_table(users, needs, reading), open_table(items, needs, reading)
     if not (roles.person and roles.item):
         raise InputError("Pairs need a model fitted with --user (or --id) and --item.")
@@ -48,24 +56,20 @@ def plan_pairs(
         _refuse_repeats(side, *side.find([name], f", so it cannot be the {word}"))
     if both := [name for name in needs if all(side.has(name) for side in sides)]:
         raise InputError(f"Both the users and the items have {quoted(both)}. Keep each in one table.")
-    table, pairs = _crossed(model, *sides, needs, incentive)
-    table = scored.open_audience(model, table, incentive.columns, None)
-    limits = valuation.budget
+    table = open_audience(model, _crossed(model, *sides, needs, incentive), incentive.columns, None)
+    hopeful, limits = replace(valuation, payout_ratio=_LEAST_PAYOUT_RATIO), valuation.budget
 
     def promising(frame: pl.DataFrame) -> Array:
-        """Without a price on money, no pair past a user's cap can be chosen."""
-        cells, amounts = (
-            scored.unpack_cells(frame, len(model.offers)),
-            scored.amounts(frame, incentive, table.given),
+        """Without a price on money, no pair that is past a user's cap at any payout ratio can be chosen."""
+        prospects = Prospects.of(frame, valuation, table.given)
+        ends = hopeful, valuation, replace(valuation, payout_ratio=1 / _LEAST_PAYOUT_RATIO)
+        cap = limits.per_user if limits.spend is None else None
+        return np.any(
+            [end.candidates(prospects, model.ranking).best(0.0, cap)[1] > 0 for end in ends], axis=0
         )
-        sends = valuation.candidates(
-            cells, amounts, model.ranking, unpack(frame, KEY), unpack(frame, CLUSTER)
-        )
-        return sends.best(0.0, limits.per_user if limits.spend is None else None)[1] > 0
 
-    shortlist = scored.predicted(model, table, incentive.columns, promising)
-    plan = decide(model, table, shortlist, valuation, experiment_for(model, table, valuation, 0, 0), pairs)
-    return replace(plan, decisions=plan.decisions.filter(pl.col("send")))
+    audience = Audience.of(model, table, incentive, accept_shift=accept_shift, shortlist=promising)
+    return replace(plan_scored(model, audience, Rule(valuation, model.ranking)), sent_only=True)
 
 
 def _refuse_repeats(side: Table, name: str) -> None:
@@ -78,18 +82,20 @@ def _refuse_repeats(side: Table, name: str) -> None:
 
 def _typed(model: Model, side: Table, needs: list[str], incentive: Incentive) -> Shards:
     """Numbers and dates are read once for each user and item, and not once for each pair."""
-    kinds = dict.fromkeys(incentive.columns, "number") | {
-        c.name: c.kind for c in model.layout.encoder.columns
-    }
-    parsers, reading = {"number": values.numbers, "date": dates.moments}, side.reading
+    encoder = model.layout.encoder
+    kinds = dict.fromkeys(encoder.inputs, "date") | {c.name: c.kind for c in encoder.columns}
+    parsers, reading = {"number": values.numbers, "date": dates.moments, "age": dates.moments}, side.reading
     names = [name for name in needs if side.has(name)]
-    typed = [(name, parsers[kinds[name]]) for name in names if kinds.get(name) in parsers]
-    return side.read(names).map(lambda f: f.with_columns(parse(f[n], reading).alias(n) for n, parse in typed))
+    typed: list[tuple[str, Any]] = [
+        (name, parsers[kinds[name]]) for name in names if kinds.get(name) in parsers
+    ]
+    typed += [(name, money_in) for name in names if name in incentive.columns and name not in kinds]
+    return side.read(names).map(
+        lambda f: f.with_columns(pl.Series(n, parse(f[n], reading)) for n, parse in typed)
+    )
 
 
-def _crossed(
-    model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive
-) -> tuple[Table, int]:
+def _crossed(model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive) -> Table:
     people, goods = (_typed(model, side, needs, incentive) for side in (users, items))
     assert isinstance(people, LocalShards)
     if (size := goods.total(len)) > MAX_ITEMS:
@@ -115,4 +121,4 @@ def _crossed(
         paths,
         lambda frame: users.kind(frame, False),
     )
-    return table, people.total(len) * size
+    return table

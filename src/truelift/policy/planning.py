@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,22 +13,26 @@ import numpy as np
 import polars as pl
 
 from truelift.cells import Array, identify
-from truelift.data.rows import CLUSTER, KEY
-from truelift.data.shards import ROW, Shards, unpack
+from truelift.data.encoded import EncodedLog
+from truelift.data.rows import PERSON
+from truelift.data.shards import ROW, Shards
 from truelift.data.tables import Source, Table
+from truelift.data.unused import check_amounts
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure
 from truelift.economics import Incentive
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
-from truelift.models.model import Model
-from truelift.policy import audience as scored
-from truelift.policy.allocation import Cutoff, solve
-from truelift.policy.budget import Budget
-from truelift.policy.candidates import Candidates, rounded
+from truelift.models.model import Model, fitted
+from truelift.policy.allocation import Cutoff
+from truelift.policy.audience import Audience, identifiers, open_audience, output, save
+from truelift.policy.budget import Budget, Limits
+from truelift.policy.candidates import of_offer
 from truelift.policy.experiment import Experiment
-from truelift.policy.live import Policy
-from truelift.policy.sends import Valuation
+from truelift.policy.live import Policy, described
+from truelift.policy.rule import Rule
+from truelift.policy.spending import Bill, calibrated
+from truelift.policy.valuation import Prospects, Valuation
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,11 +40,12 @@ class Plan(Shown):
     """A decision for every row of an audience.
 
     Attributes:
-        rows: The size of the audience.
+        rows: The size of the audience. With weights, this and the sends count people.
         sends: How many rows get each offer.
         explored: How many of those sends were drawn at random.
-        spend: The expected spend.
+        spend: The expected spend, corrected by what held-out rows like the chosen ones were paid.
         spend_range: Where the real spend should fall, 95 times in 100.
+        limits: What was planned to. Under `overspend_risk` that is less than the budget.
     """
 
     rows: int
@@ -46,13 +53,36 @@ class Plan(Shown):
     explored: int
     spend: float
     spend_range: tuple[float, float]
+    limits: Limits
     policy: Policy
-    decisions: Shards
-    source: Table
+    audience: Audience
+    sent_only: bool = False
 
     @property
     def sent(self) -> int:
         return sum(self.sends.values())
+
+    @property
+    def source(self) -> Table:
+        return self.audience.table
+
+    @property
+    def decisions(self) -> Shards:
+        """The rows of `table`, worked out anew on each pass."""
+        rule, reading = self.policy.rule, self.source.reading
+        ids = identifiers(self.policy.model, self.source)
+
+        def describe(frame: pl.DataFrame) -> pl.DataFrame:
+            prospects = Prospects.of(frame, rule.valuation, reading)
+            shown, columns = described(rule, prospects)
+            figures = {**identify(prospects.cells), "uplift": prospects.cells.uplift}
+            columns = {name: of_offer(matrix, shown) for name, matrix in figures.items()} | columns
+            return output(frame, ids, columns).with_columns(frame[ROW])
+
+        decisions = self.audience.scored.map(describe)
+        decisions = decisions.filter(pl.col("send")) if self.sent_only else decisions
+        decisions = decisions.in_order() if self.limits.per_user else decisions
+        return decisions.map(lambda frame: frame.drop(ROW))
 
     @cached_property
     def table(self) -> Any:
@@ -72,31 +102,46 @@ class Plan(Shown):
 
     def save(self, path: PathLike, *, sent_only: bool = False) -> None:
         """Stream the table, or the send list, to a file in the format of its extension."""
-        scored.save(self.decisions.filter(pl.col("send")) if sent_only else self.decisions, path, self.source)
+        save(self.decisions.filter(pl.col("send")) if sent_only else self.decisions, path, self.source)
 
     def freeze(self) -> Policy:
-        """The cut-offs and economics, to decide on rows one at a time as they arrive."""
-        if self.policy.valuation.budget.per_user:
+        """The cut-offs, the economics and any experiment, to decide on rows one at a time as they arrive."""
+        if self.limits.per_user:
             raise InputError(
                 "--per-user compares a user's rows with each other, so it cannot decide on one row "
                 "alone. Freeze a plan made without it, and count each user's offers where they are sent."
             )
         return self.policy
 
+    def withdrawn(self) -> Plan:
+        """The same audience, with nothing sent."""
+        rule = replace(self.policy.rule, cutoff=Cutoff(bar=math.inf), experiment=None)
+        nothing: dict[str, Any] = {"explored": 0, "spend": 0.0, "spend_range": (0.0, 0.0)}
+        return replace(
+            self, sends=dict.fromkeys(self.sends, 0), policy=replace(self.policy, rule=rule), **nothing
+        )
+
     def to_dict(self) -> dict[str, Any]:
         spend = dict(zip(("estimate", "low", "high"), (self.spend, *self.spend_range), strict=True))
-        return {"rows": self.rows, "sent": self.sent, "sends": self.sends, "spend": spend}
+        return {
+            "rows": self.rows,
+            "sent": self.sent,
+            "sends": self.sends,
+            "explored": self.explored,
+            "spend": spend,
+        }
 
     def blocks(self) -> list[Block]:
         low, high = map(figure, self.spend_range)
         return [
             Block(
-                f"Send to {self.sent:,} of {counted(self.rows)} ({self.sent / self.rows:.1%})",
+                f"Send to {self.sent:,} of {counted(self.rows)} ({self.sent / self.rows:.1%}), to {self.policy.model.layout.roles.aim}",
                 rows=[(offer, f"{n:,}") for offer, n in self.sends.items() if len(self.sends) > 1],
                 notes=[
                     f"Expected spend {figure(self.spend)}; likely between {low} and {high}."
                     if self.sent
-                    else "Within the budget, no row is expected to earn more than it costs, at these amounts."
+                    else "Within the budget, no row is expected to earn more than it costs, at these amounts.",
+                    *[f"Of these sends, {self.explored:,} are drawn at random."] * bool(self.explored),
                 ],
             )
         ]
@@ -110,6 +155,8 @@ def plan(
     *,
     holdout: float = 0.0,
     explore: float = 0.0,
+    as_of: str | dt.date | None = None,
+    accept_shift: bool = False,
     seed: int = 0,
     reading: Reading | None = None,
 ) -> Plan:
@@ -122,141 +169,71 @@ def plan(
         budget: The limits. Without any, every profitable row is chosen.
         holdout: The share of rows that get nothing, whatever the plan.
         explore: The share of rows that get a random offer, within the budget.
-        seed: Breaks ties and draws the lots.
+        as_of: The column or date from which the audience's ages are counted. By default, the log's.
+        accept_shift: Go on with an audience that looks broken.
+        seed: Breaks ties and makes the draws.
         reading: Settles what a file leaves ambiguous.
     """
+    model = fitted(model).at(as_of)
     valuation = Valuation.of(model, incentive, budget, seed)
-    table = scored.open_audience(model, audience, incentive.columns, reading)
-    experiment = experiment_for(model, table, valuation, holdout, explore)
-    return decide(model, table, scored.predicted(model, table, incentive.columns), valuation, experiment)
+    rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
+    table = open_audience(model, audience, incentive.columns, reading)
+    _check_amounts_of_a_log(model, table, incentive)
+    return plan_scored(model, Audience.of(model, table, incentive, accept_shift=accept_shift), rule)
 
 
-def experiment_for(
-    model: Model, table: Table, valuation: Valuation, holdout: float, explore: float
-) -> Experiment:
-    """The lots to draw. It also checks that the table can be capped by user."""
-    roles, per_user = model.layout.roles, valuation.budget.per_user
-    if per_user and not (roles.person and table.has(roles.person)):
-        raise InputError("--per-user needs to know the users. Fit with --user or --id, and keep that column.")
-    # A refitted model draws new lots, so that the same people are not held out for ever.
-    seed = hash((valuation.seed, *model.arm_rows))
-    return Experiment(holdout, explore, len(model.offers), per_user, bool(per_user or not roles.user), seed)
+def _check_amounts_of_a_log(model: Model, table: Table, incentive: Incentive) -> None:
+    """An audience that is also a log shows whether its amounts record what happened in it."""
+    log = None
+    if incentive.columns and all(map(table.has, model.layout.roles.observations)):
+        with suppress(InputError):
+            log = EncodedLog.of(
+                model.layout.campaign(table), model.layout, [*incentive.columns], surveyed=True
+            )
+    if log:
+        check_amounts(log, incentive)
 
 
-def decide(
-    model: Model,
-    table: Table,
-    predicted: Shards,
-    valuation: Valuation,
-    experiment: Experiment,
-    rows: int | None = None,
-) -> Plan:
-    """Allocate over scored rows. `rows` is the size of the audience, where they are a shortlist."""
-    if not (rows := rows or predicted.total(len)):
+def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
+    """Set the rule's cut-off on a scored audience."""
+    table, roles, per_user = audience.table, model.layout.roles, rule.valuation.budget.per_user
+    if not audience.people:
         raise InputError(f"{table.name} has a header but no rows. Check the export.")
-    limits, offers = valuation.budget.limits(rows), model.offers
-    step = _Step(valuation, experiment, model.ranking, scored.identifiers(model, table), table.reading, rows)
-    uncapped = limits.per_user is None and step.ids == [model.layout.roles.id]
-    if uncapped and predicted.total(lambda frame: frame[CLUSTER].n_unique() < len(frame)):
+    if per_user:
+        if not table.has(str(roles.person)):
+            raise InputError(
+                f"--per-user needs to know the users, and {table.name} has no {roles.person!r}. Add it."
+            )
+        audience = replace(audience, scored=audience.scored.regroup(PERSON))
+    elif identifiers(model, table) == [roles.id] and audience.scored.total(
+        lambda f: f[PERSON].n_unique() < len(f)
+    ):
         notice("Some ids repeat, and each of their rows may get an offer. For one each, add --per-user 1.")
-    if limits.per_user:
-        predicted = predicted.regroup(CLUSTER)
-    contest = predicted.map(step.contest).keep()
-    used = predicted.total(step.explored) if experiment.explore else np.zeros(3 + len(offers))
-    if used[0] > limits.sends or used[1] + limits.caution * math.sqrt(used[2]) > limits.spend:
-        raise InputError(
-            f"--explore alone sends to {counted(int(used[0]))} and spends {figure(used[1])}, which is "
-            "over the budget. Explore less, or raise the budget."
-        )
-    cutoff = solve(contest, limits, used[:3])
+    reading = table.reading
+    calibration = calibrated(model, rule, audience.scored, audience.people, reading)
+    rule = calibration.rule.within(calibration.limits, audience.scored, reading)
 
     def totals(frame: pl.DataFrame) -> Array:
-        offer = cutoff.decide(frame, limits.per_user)
-        return _usage(Candidates.of(frame), offer)
+        prospects = Prospects.of(frame, rule.valuation, reading)
+        decisions, people = rule.decide(prospects), prospects.people
+        spend = of_offer(rule.valuation.money(prospects.cells, prospects.amounts).spend, decisions.offer)
+        sends = np.bincount(decisions.offer, people, 1 + len(rule.valuation.offers))[1:]
+        return np.r_[people @ (spend * (decisions.offer > 0)), people @ decisions.explored, sends]
 
-    _, spend, variance, *sends = used + contest.total(totals)
-    decisions = predicted.map(lambda frame: step.describe(frame, cutoff))
-    if limits.per_user:
-        decisions = decisions.in_order()
-    margin = 1.96 * math.sqrt(variance)
+    spend, explored, *sends = audience.scored.total(totals).tolist()
     return Plan(
-        rows,
-        {offer: int(count) for offer, count in sorted(zip(offers, sends, strict=True))},
-        int(used[0]),
-        float(spend),
-        (max(0.0, float(spend - margin)), float(spend + margin)),
-        Policy(model, valuation, cutoff.price, _frozen_bar(contest, cutoff)),
-        decisions.map(lambda frame: frame.drop(ROW)),
-        table,
+        round(audience.people) or 1,
+        {offer: round(count) for offer, count in sorted(zip(model.offers, sends, strict=True))},
+        round(explored),
+        spend,
+        _likely_range(calibration.bill, spend),
+        calibration.limits,
+        Policy(model, rule),
+        audience,
     )
 
 
-def _frozen_bar(contest: Shards, cutoff: Cutoff) -> float:
-    """Halfway between the last row in and the first row out, so that neither sits on the bar."""
-
-    def last_in(frame: pl.DataFrame) -> float:
-        worth = Candidates.of(frame).best(cutoff.price, None)[1]
-        return float(worth[worth > cutoff.bar].min(initial=math.inf))
-
-    last = contest.gather(last_in, min) if cutoff.bar or cutoff.price else math.inf
-    return cutoff.bar if last == math.inf else (cutoff.bar + last) / 2
-
-
-def _usage(sends: Candidates, offer: Array) -> Array:
-    return np.r_[sends.usage(offer), np.bincount(offer, minlength=len(sends.gain) + 1)[1:]]
-
-
-@dataclass(frozen=True)
-class _Step:
-    """The work on one frame of scored rows."""
-
-    valuation: Valuation
-    experiment: Experiment
-    ranking: Any
-    ids: list[str]
-    reading: Reading
-    rows: int
-
-    def _candidates(self, frame: pl.DataFrame, *, variance: bool = True) -> Candidates:
-        cells = scored.unpack_cells(frame, len(self.valuation.offers))
-        amounts = scored.amounts(frame, self.valuation.incentive, self.reading)
-        user = unpack(frame, CLUSTER) if self.experiment.per_user else None
-        sends = self.valuation.candidates(cells, amounts, self.ranking, unpack(frame, KEY), user)
-        return (
-            replace(sends, variance=self.valuation.variance(cells, amounts, self.rows)) if variance else sends
-        )
-
-    def _lots(self, frame: pl.DataFrame) -> Any:
-        return self.experiment.draw(unpack(frame, KEY), unpack(frame, CLUSTER))
-
-    def contest(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The rows that compete for the budget: those that the lots leave to the plan."""
-        contest = pl.DataFrame([frame[ROW], *self._candidates(frame).columns()])
-        return contest.filter(self._lots(frame).follows) if self.experiment else contest
-
-    def explored(self, frame: pl.DataFrame) -> Array:
-        return _usage(self._candidates(frame), self._lots(frame).forced)
-
-    def describe(self, frame: pl.DataFrame, cutoff: Cutoff) -> pl.DataFrame:
-        offers, sends = self.valuation.offers, self._candidates(frame, variance=False)
-        offer = planned = cutoff.decide(
-            pl.DataFrame([frame[ROW], *sends.columns()]), self.experiment.per_user
-        )
-        chances = {}
-        if self.experiment:
-            lots = self._lots(frame)
-            offer = np.where(lots.follows, planned, lots.forced)
-            names = [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
-            chances = dict(sorted(zip(names, self.experiment.propensities(lots, planned).T, strict=True)))
-        cells = scored.unpack_cells(frame, len(offers))
-        money = self.valuation.money(cells, scored.amounts(frame, self.valuation.incentive, self.reading))
-        figures = {
-            **identify(cells),
-            "uplift": cells.uplift,
-            "profit": rounded(money.profit),
-            "spend": money.spend,
-        }
-        shown = np.where(offer > 0, offer, money.profit.argmax(axis=1) + 1)
-        columns: dict[str, Any] = {name: scored.of_offer(matrix, shown) for name, matrix in figures.items()}
-        columns |= {"send": offer > 0, "offer": pl.Series([None, *offers]).gather(offer), **chances}
-        return scored.output(frame, self.ids, columns).with_columns(frame[ROW])
+def _likely_range(bill: Bill, spend: float) -> tuple[float, float]:
+    """The bill is that of a sample's plan, so it gives the range in proportion."""
+    low, high = (spend * bill.quantile(level) / bill.mean if bill.mean else spend for level in (0.025, 0.975))
+    return min(low, spend), max(high, spend)

@@ -126,7 +126,7 @@ def profit_curve(
     evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None = None, by_spend: bool = False
 ) -> Axes:
     """Held-out profit at every budget with its 95% band, the baselines, and the chosen plan."""
-    ax, factor = canvas(ax), scale or evaluation.rows
+    ax, factor = canvas(ax), scale or evaluation.rows + evaluation.left_out
 
     def across(points: Sequence[Any]) -> list[float]:
         return [0, *(p.spend.estimate * factor if by_spend else p.share_sent for p in points)]
@@ -159,7 +159,7 @@ def profit_curve(
         markersize=9,
         zorder=4,
         clip_on=False,
-        label="This plan",
+        label="Rejected plan" if evaluation.verdict == "do_not_send" else "This plan",
     )
     (show_amounts if by_spend else show_shares)(ax.xaxis)
     ax.set(

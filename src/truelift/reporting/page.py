@@ -15,8 +15,11 @@ from truelift.data.values import Reading
 from truelift.data.writing import write_table
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.policies import judged
+from truelift.evaluation.curves import CurvePoint
+from truelift.evaluation.evaluator import Evaluator
+from truelift.evaluation.moments import ZERO
 from truelift.evaluation.pricing import Prices
+from truelift.evaluation.profit import evaluation_of
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
@@ -53,7 +56,7 @@ class Report(Shown):
         summary = self.summary
         flagged = [f"{name}: {text}" for passed, name, text in summary.diagnostics.findings() if not passed]
         return [
-            Block(summary.headline, notes=[summary.targeting]),
+            Block(summary.headline, notes=[summary.arms, summary.targeting]),
             *([summary.totals(), summary.gains()] if summary.sent else []),
             Block("Free riders", notes=summary.waste()),
             *(
@@ -88,8 +91,8 @@ def report(
 ) -> Report:
     """The recommendation, the strata, profit by budget and the checks. The arguments are `evaluate`'s."""
     with listening() as notices:
-        held, judge = judged(model, campaign, incentive, budget, seed, reading)
-        return Report(Summary.of(held, judge, notices), held.campaign.table.paths)
+        evaluator = Evaluator.of(model, campaign, incentive, budget, seed, reading)
+        return Report(Summary(evaluation_of(evaluator), notices), evaluator.log.campaign.table.paths)
 
 
 def render(template: str, **context: Any) -> str:
@@ -126,12 +129,10 @@ def _svg(chart: Callable[..., Any], *data: Any, height: float | None = None, **o
 def _stops(summary: Summary) -> list[dict[str, Any]]:
     """The slider's positions: the plan itself, among the points of the curve."""
     evaluation, stops = summary.evaluation, []
-    points: list[Any] = [
-        evaluation.plan,
-        *(p for p in evaluation.curves["plan"] if abs(p.share_sent - evaluation.share_sent) > 0.005),
-    ]
-    for point in sorted(points, key=lambda own: own.share_sent):
-        chosen = point is evaluation.plan
+    recommended = CurvePoint(summary.sent / max(summary.rows, 1), ZERO, ZERO, ZERO)
+    others = (p for p in evaluation.curves["plan"] if abs(p.share_sent - recommended.share_sent) > 0.005)
+    for point in sorted([recommended, *others], key=lambda stop: stop.share_sent):
+        chosen = point is recommended
         sent = summary.sent if chosen else round(point.share_sent * summary.scale)
         figures = {"sent": [f"{sent:,}", "the recommended plan" if chosen else "not the recommended plan"]}
         for metric in ("profit", "spend", "conversions"):
@@ -164,6 +165,9 @@ def _terms(summary: Summary, inputs: list[Any]) -> list[tuple[str, str]]:
         ("Cost of a send", said(incentive.send_cost)),
         ("Budget", "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none"),
         ("Files", quoted(dict.fromkeys(path.name for path in inputs)) or "tables in memory"),
+        ("Aim", f"To {summary.campaign.roles.aim}, against the control {summary.campaign.arms.control!r}"),
+        *[("Adjusted for", ", ".join(summary.campaign.roles.adjust_for))]
+        * bool(summary.campaign.roles.adjust_for),
         ("Method", summary.model.method),
         ("Features used", ", ".join(summary.model.features) or "none"),
     ]

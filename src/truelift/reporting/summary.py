@@ -3,54 +3,71 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+from truelift.data.campaign import Campaign
 from truelift.display import Block, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.diagnostics import Diagnostics, diagnose_held_out
-from truelift.evaluation.explanation import Rules, rules_held_out
-from truelift.evaluation.heldout import HeldOut
-from truelift.evaluation.moments import Estimate, plain
-from truelift.evaluation.policies import Judge
-from truelift.evaluation.population import Strata, strata_of
-from truelift.evaluation.profit import Evaluation, Outcome, evaluate_held_out
+from truelift.evaluation.diagnostics import Diagnostics, diagnostics_of
+from truelift.evaluation.explanation import Rules, rules_of
+from truelift.evaluation.moments import ZERO, Estimate, plain
+from truelift.evaluation.population import Strata
+from truelift.evaluation.profit import Evaluation, Outcome, Verdict
+from truelift.feedback import quoted
 from truelift.models.model import Model
-from truelift.policy.budget import Budget, Limits
+from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan
 
-Tone = str  # "good", "unclear" or "stop"
+_WORTH_A_MENTION = 0.01  # Of the sends.
 
 
 @dataclass(frozen=True)
 class Summary:
-    """A campaign's findings. Figures a row of the log become totals when multiplied by `scale`."""
+    """A campaign's findings. Figures a row of the log become totals when multiplied by `scale`.
 
-    model: Model
-    incentive: Incentive
-    budget: Budget
+    `judged` is the plan that the evaluation is of, where there is a list to send.
+    """
+
     evaluation: Evaluation
-    diagnostics: Diagnostics
-    rules: Rules | None
-    plan: Plan | None
     notices: list[str]
+    judged: Plan | None = None
 
-    @classmethod
-    def of(
-        cls,
-        held: HeldOut,
-        judge: Judge,
-        notices: list[str],
-        plan: Plan | None = None,
-        limits: Limits | None = None,
-    ) -> Summary:
-        valuation, evaluation = judge.valuation, evaluate_held_out(held, judge, limits)
-        log = replace(held, weights=None)
-        diagnostics = diagnose_held_out(log, judge, strata_of(log), evaluation, limits)
-        readable = held.model.layout.encoder.binned and not valuation.budget.per_user
-        rules = rules_held_out(held, judge, limits=limits) if readable else None
-        return cls(
-            held.model, valuation.incentive, valuation.budget, evaluation, diagnostics, rules, plan, notices
-        )
+    @property
+    def verdict(self) -> Verdict:
+        return self.evaluation.verdict
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        """The plan to act on. It sends nothing if that is the verdict."""
+        return self.judged.withdrawn() if self.judged and self.verdict == "do_not_send" else self.judged
+
+    @property
+    def model(self) -> Model:
+        return self.evaluation.evaluator.log.model
+
+    @property
+    def incentive(self) -> Incentive:
+        return self.evaluation.evaluator.valuer.valuation.incentive
+
+    @property
+    def budget(self) -> Budget:
+        return self.evaluation.evaluator.valuer.valuation.budget
+
+    @property
+    def campaign(self) -> Campaign:
+        return self.evaluation.evaluator.log.campaign
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        return diagnostics_of(self.evaluation)
+
+    @cached_property
+    def rules(self) -> Rules | None:
+        if not self.sent or self.budget.per_user or not self.model.layout.encoder.binned:
+            return None
+        model = self.judged.policy.model if self.judged else self.model
+        return replace(rules_of(self.evaluation), as_of=model.layout.encoder.as_of)
 
     @property
     def strata(self) -> Strata:
@@ -58,66 +75,89 @@ class Summary:
 
     @property
     def rows(self) -> int:
-        return self.plan.rows if self.plan else self.evaluation.rows
-
-    @property
-    def sent(self) -> int:
-        """The sends that the plan chose, leaving out any drawn at random."""
-        return (
-            self.plan.sent - self.plan.explored
-            if self.plan
-            else round(self.evaluation.share_sent * self.rows)
-        )
+        return self.judged.rows if self.judged else self.evaluation.rows + self.evaluation.left_out
 
     @property
     def scale(self) -> float:
-        """Each send to the audience is valued as a send under the same cut-off in the log."""
-        return (
-            self.sent / self.evaluation.share_sent if self.sent and self.evaluation.share_sent else self.rows
-        )
-
-    def total(self, metric: str) -> Estimate:
-        return getattr(self.evaluation.plan, metric) * (self.scale if self.sent else 0)
+        return self.rows
 
     @property
-    def tone(self) -> Tone:
-        profit = self.total("profit")
-        return "good" if profit.low > 0 else "stop" if profit.high < 0 or not self.sent else "unclear"
+    def considered(self) -> int:
+        """The sends of the plan that was judged, with any drawn at random."""
+        return self.judged.sent if self.judged else round(self.evaluation.share_sent * self.rows)
+
+    @property
+    def sent(self) -> int:
+        """The sends that are recommended."""
+        return 0 if self.verdict == "do_not_send" else self.considered
+
+    def total(self, metric: str) -> Estimate:
+        """What following the recommendation gains over sending nothing. A list's spend is its own bill."""
+        if self.verdict == "do_not_send":
+            return ZERO
+        if metric == "spend" and self.plan:
+            return Estimate(self.plan.spend, *self.plan.spend_range)
+        return getattr(self.evaluation.plan, metric) * self.scale
 
     @property
     def headline(self) -> str:
-        who = f"{self.sent:,} of {self.rows:,} ({percent(self.sent / self.rows)})"
-        profit = self.total("profit")
-        if not self.sent:
-            return "Send to nobody: within the budget, no one is expected to earn more than the offer costs."
-        if self.tone == "good":
-            return f"Send to {who}: that should earn {profit.text()} more than sending nothing."
-        if self.tone == "stop":
-            return f"Do not send: on held-out rows, sending to {who} loses {(profit * -1).text()}."
-        return f"The data cannot show that this pays. Sending to {who} would earn {profit.text()}."
+        who = f"{self.considered:,} of {self.rows:,} ({percent(self.considered / max(self.rows, 1))})"
+        aim, profit = f"to {self.campaign.roles.aim}", self.evaluation.profit * self.scale
+        if not self.evaluation.share_sent:
+            return f"Send to nobody {aim}: within the budget, no one is expected to earn more than the offer costs."
+        if self.verdict == "do_not_send":
+            return f"Do not send: on held-out rows, sending to {who} {aim} loses {(profit * -1).text()}."
+        blind = self.evaluation.share_unsupported / self.evaluation.share_sent
+        known = f"the {round(self.considered * (1 - blind)):,} of them that the log can judge"
+        if self.verdict == "send":
+            that = known if blind > _WORTH_A_MENTION else "that"
+            return f"Send to {who} {aim}: {that} should earn {profit.text()} more than sending nothing."
+        counting = f", counting only {known}" * (blind > _WORTH_A_MENTION)
+        return f"The data cannot show that this pays. Sending to {who} {aim} would earn {profit.text()}{counting}."
+
+    @property
+    def arms(self) -> str:
+        """Which offers go out, and what they are measured against."""
+        control, plan = f"Gains are over the control, {self.campaign.arms.control!r}.", self.judged
+        if not (plan and plan.sent):
+            offers = self.model.offers
+            return (
+                f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(sorted(offers), 20)}. {control}"
+            )
+        sends = ", ".join(f"{offer!r} to {count:,}" for offer, count in plan.sends.items() if count)
+        drawn = f", of which {plan.explored:,} are drawn at random for the next experiment" * bool(
+            plan.explored
+        )
+        return f"That {'is' if self.sent else 'would be'} {sends}{drawn}. {control}"
 
     @property
     def targeting(self) -> str:
         """Whether choosing people beats not choosing them."""
-        baselines = self.evaluation.baselines
-        if not self.sent:
-            return f"Sending to everyone would earn {(baselines['everyone'] * -self.scale).text()}."
-        gain = baselines["random"] * self.scale
+        evaluation = self.evaluation
+        if self.verdict == "do_not_send":
+            best = max(evaluation.blanket.values(), key=lambda outcome: outcome.profit.estimate)
+            explored = " Explore less, or make the list with `plan`." * bool(
+                self.judged and self.judged.explored
+            )
+            return f"Sending to everyone would earn {(best.profit * self.scale).text()}.{explored}"
+        gain = evaluation.baselines["random"] * self.scale
+        rival = "as many sends" if self.budget.spend is None else "the same budget"
+        if evaluation.targeting_pays:
+            return f"Targeting pays: it earns {gain.text()} more than {rival} at random."
         if gain.low > 0:
-            return f"Targeting pays: it earns {gain.text()} more than using the same budget at random."
-        if self.evaluation.share_sent > 0.995:
-            return "The data cannot show that targeting pays: nearly everyone is worth sending to."
-        return f"The data cannot show that targeting pays: its gain over choosing at random is {gain.text()}."
+            return f"It beats {rival} at random, by {gain.text()}, which does not show that it beats sending nothing."
+        if evaluation.share_sent > 0.995:
+            return "The data cannot show that targeting pays: nearly everyone is chosen."
+        return f"The data cannot show that targeting pays: its gain over {rival} at random is {gain.text()}."
 
     @property
     def peak(self) -> str:
         best = self.evaluation.unlimited
-        if not best.share_sent:
+        if not best.share_sent or best.profit.high < 0:
             return "No budget is expected to earn a profit."
-        return (
-            f"With no limit, profit should peak at {percent(best.share_sent)} of rows and a spend of "
-            f"{figure(best.spend.estimate * self.scale)}, earning {(best.profit * self.scale).text()}."
-        )
+        if best.profit.low <= 0:
+            return f"With no limit, the data cannot show a profit: {(best.profit * self.scale).text()}."
+        return f"With no limit, profit should peak at {percent(best.share_sent)} of rows, earning {(best.profit * self.scale).text()}."
 
     @property
     def withheld(self) -> str | None:
@@ -133,7 +173,8 @@ class Summary:
             if not offers[offer].withheld
         }
         if self.sent and not self.withheld:
-            plans["This plan"] = self.evaluation.plan
+            plan, spend = self.evaluation.plan, self.total("spend") * (1 / self.scale)
+            plans["This plan"] = replace(plan, spend=spend)
         return {name: outcome for name, outcome in plans.items() if outcome.spend.estimate > 0}
 
     def waste(self) -> list[str]:
@@ -150,7 +191,7 @@ class Summary:
     def totals(self) -> Block:
         names = {"profit": "Extra profit", "spend": "Spend", "conversions": "Extra conversions"}
         rows = [(label, *self.total(metric).cells()) for metric, label in names.items()]
-        return Block("What the plan earns, proven on held-out rows", ("", "total", "95% interval"), rows)
+        return Block("What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows)
 
     def gains(self) -> Block:
         own = self.evaluation
@@ -159,10 +200,30 @@ class Summary:
         ]
         return Block("How much more this plan earns than", ("", "difference", "95% interval"), rows)
 
+    def assumptions(self) -> list[str]:
+        """What the figures rest on, that no data can check."""
+        roles, learned = self.campaign.roles, self.evaluation.evaluator.log.assignment.kind != "stated"
+        unit = self.model.layout.roles.unit or roles.unit
+        return [
+            "Every feature, and every column adjusted for, was known before the send.",
+            *["Nothing outside those columns affected both who was sent the offer and who bought."] * learned,
+            *["The stated chances of being sent the offer are the true ones."] * (not learned),
+            f"Rows with different {unit!r} were assigned separately."
+            if unit
+            else "Each row was assigned separately.",
+            f"{roles.weight!r} accounts for all sampling."
+            if roles.weight
+            else "No row was dropped for its outcome.",
+            *["Revenue is logged before the discount."] * bool(roles.revenue),
+            "Purchases within the log's window were not merely brought forward from after it.",
+            "One person's offer does not affect another, and people respond next time as they did in the log.",
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         totals = {metric: plain(self.total(metric)) for metric in ("profit", "spend", "conversions")}
         return {
-            "recommendation": f"{self.headline} {self.targeting}",
+            "verdict": self.verdict,
+            "recommendation": f"{self.headline} {self.arms} {self.targeting}",
             "method": self.model.method,
             "features": self.model.features,
             "totals": {"rows": self.rows, "sent": self.sent, **totals},
@@ -171,5 +232,6 @@ class Summary:
             "strata": self.strata.to_dict(),
             "diagnostics": self.diagnostics.to_dict(),
             "rules": self.rules.to_dict() if self.rules else None,
+            "assumptions": self.assumptions(),
             "notices": self.notices,
         }

@@ -11,7 +11,8 @@ import numpy as np
 
 from truelift.cells import Array, Cells
 from truelift.data.features import Features
-from truelift.data.rows import FOLDS, Layout, Rows
+from truelift.data.layout import Layout
+from truelift.data.rows import FOLDS, Rows
 from truelift.feedback import InputError, progress
 from truelift.models.engine.problem import softmax
 from truelift.models.method import Method, Predictor, seeded

@@ -1,0 +1,123 @@
+"""What held-out rows were really paid, beside what the model expected.
+
+A plan picks the rows that look cheap for what they earn, and so picks those whose cost the model has
+underestimated. These tables measure that for any plan. They group an offer's rows by expected return, and
+then by the chance of a payout, and keep only each group's totals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from truelift.cells import Array, Cells
+from truelift.data.features import Features
+from truelift.data.rows import FOLDS, Rows
+from truelift.hashing import uniform
+
+_PAYOUTS_A_BAND, _MOST_BANDS, _PARTS = 15, 50, 3
+_PLACED_ROWS = 20_000
+
+
+def gains(cells: Cells) -> dict[str, Array]:
+    """What a margin can be earned on."""
+    return {"purchase": cells.uplift} | ({} if cells.revenue is None else {"revenue": cells.revenue.uplift})
+
+
+def payable(cells: Cells) -> dict[str, Array]:
+    """What an offer can be paid on."""
+    by_order = {} if cells.revenue is None else {"revenue": cells.revenue.p11}
+    return {"purchase": cells.p11, "engagement": cells.engagement, **by_order}
+
+
+@dataclass(frozen=True)
+class PayoutTable:
+    """One offer's groups.
+
+    Attributes:
+        return_cuts: Where the bands of expected gain over expected payout meet.
+        payout_cuts: For each band, where its parts by expected payout meet.
+        expected: Each group's payouts, as predicted out of fold.
+        observed: What they were.
+        variance: Of `observed`.
+        payout: The size of a typical single payout.
+    """
+
+    return_cuts: Array
+    payout_cuts: Array
+    expected: Array
+    observed: Array
+    variance: Array
+    payout: float
+
+    @classmethod
+    def learn(
+        cls, rows: Rows, paid: Array, held_out: tuple[Array, Array], final: tuple[Array, Array]
+    ) -> PayoutTable:
+        """`held_out` is the gain and the payout predicted for each row; `final` is the same for the first
+        rows, by the mean of the folds. Each fold is ranked by itself, and new rows by the final model."""
+        bands = int(np.clip(np.count_nonzero(paid) // _PAYOUTS_A_BAND, 1, _MOST_BANDS))
+        group, axes = np.empty(len(rows), int), _axes(*held_out, rows.key)
+        for members in (rows.fold == fold for fold in range(FOLDS)):
+            group[members] = _groups(axes[:, members], *_cuts(axes[:, members], bands))
+        residual, paid = rows.weight * (paid - held_out[1]), rows.weight * paid
+        by_cluster = np.bincount(rows.cluster_number, residual)
+        design_effect = max(1.0, by_cluster @ by_cluster / (residual @ residual + 1e-300))
+        totals = rows.weight * held_out[1], paid, design_effect * residual**2
+        expected, observed, variance = (np.bincount(group, total, bands * _PARTS) for total in totals)
+        return_cuts, payout_cuts = _cuts(_axes(*final, rows.key[: len(final[0])]), bands)
+        payout = float(paid @ paid / abs(paid).sum()) if paid.any() else 0.0
+        return cls(return_cuts, payout_cuts, expected, observed, variance, payout)
+
+    def scale(self, gain: Array, payout: Array, key: Array, spend: Array) -> Array:
+        """For each group, what these rows would `spend` in it for each payout that it was expected."""
+        group = _groups(_axes(gain, payout, key), self.return_cuts, self.payout_cuts)
+        planned = np.bincount(group, spend, len(self.expected))
+        return np.divide(planned, self.expected, out=np.zeros(len(planned)), where=self.expected > 1e-9)
+
+
+def _axes(gain: Array, payout: Array, key: Array) -> Array:
+    """Return and payout, with ties spread at random, so that equal rows fill their groups evenly."""
+    axes = np.array([gain / payout.clip(min=1e-12), payout]).astype(np.float32).astype(float)
+    ties = np.array([uniform(key, 0, "return"), uniform(key, 0, "payout")])
+    return axes + (abs(axes) * 2.0**-25 + 1e-30) * ties
+
+
+def _cuts(axes: Array, bands: int) -> tuple[Array, Array]:
+    def quantiles(values: Array, parts: int) -> Array:
+        places = np.arange(1, parts) * len(values) // parts
+        return np.sort(values)[places] if len(values) else np.zeros(parts - 1)
+
+    return_cuts = quantiles(axes[0], bands)
+    band = return_cuts.searchsorted(axes[0], "right")
+    return return_cuts, np.array([quantiles(axes[1, band == b], _PARTS) for b in range(bands)])
+
+
+def _groups(axes: Array, return_cuts: Array, payout_cuts: Array) -> Array:
+    band = return_cuts.searchsorted(axes[0], "right")
+    return band * _PARTS + (axes[1, :, None] >= payout_cuts[band]).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Payouts:
+    """A table for each offer, each kind of margin and each kind of cost."""
+
+    tables: dict[str, PayoutTable]
+
+    @classmethod
+    def learn(cls, rows: Rows, held_out: Cells, predict: Callable[[Features], Cells]) -> Payouts:
+        tables = {}
+        for a in range(held_out.offers):
+            members = np.flatnonzero(rows.arm == a + 1)
+            sent, by_fold, final = rows[members], held_out[members], predict(rows.x[members[:_PLACED_ROWS]])
+            for cost, paid in payable(sent.observed(held_out.offers)).items():
+                for margin in gains(final):
+                    predictions = ((gains(c)[margin][:, a], payable(c)[cost][:, a]) for c in (by_fold, final))
+                    tables[f"{a} {margin} {cost}"] = PayoutTable.learn(sent, paid[:, a], *predictions)
+        return cls(tables)
+
+    def table(self, offer: int, margin: str, cost: str) -> PayoutTable:
+        """`offer` counts from 0. `margin` is a key of `gains`, and `cost` of `payable`."""
+        return self.tables[f"{offer} {margin} {cost}"]

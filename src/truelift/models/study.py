@@ -1,0 +1,121 @@
+"""A log that has passed the checks, and the nuisance models that its estimates rest on."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from truelift.cells import Array
+from truelift.data import checks, unused
+from truelift.data.campaign import Campaign, declared
+from truelift.data.encoded import EncodedLog
+from truelift.data.rows import FOLDS, Rows
+from truelift.data.survey import Survey
+from truelift.data.tables import Source
+from truelift.data.values import Reading
+from truelift.economics import Incentive
+from truelift.models.auto import Auto
+from truelift.models.model import Fold, Model, fitted, learn_folds
+from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
+
+_LARGEST_WEIGHT = 20  # In balancing the arms, which only steers the fit.
+_RECOGNISED_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class Study:
+    """`trial` is a first fit of the propensity, and None where the user stated it."""
+
+    log: EncodedLog
+    trial: Propensity | None
+
+    @classmethod
+    def of(
+        cls,
+        campaign: Campaign,
+        seed: int,
+        within: Collection[str] | None = None,
+        incentive: Incentive | None = None,
+        carry: Sequence[str] = (),
+    ) -> Study:
+        """A log to fit on. It keeps the raw columns `carry` and, for an `incentive`, its amounts and the ids."""
+        survey = Survey.of(declared(campaign), seed, within)
+        layout = survey.layout()
+        carry = [*carry, *incentive.columns, *layout.roles.identifiers] if incentive else carry
+        return cls._checked(EncodedLog.of(campaign, layout, carry, surveyed=True), incentive, survey)
+
+    @classmethod
+    def for_model(
+        cls,
+        model: Model,
+        log: Campaign | Source,
+        reading: Reading | None = None,
+        incentive: Incentive | None = None,
+        carry: Sequence[str] = (),
+    ) -> Study:
+        """A log to judge a model on: its own, or any other."""
+        layout, carry = fitted(model).layout, [*(incentive.columns if incentive else ()), *carry]
+        study = cls._checked(EncodedLog.of(layout.campaign(log, reading), layout, carry), incentive)
+        if model.watermark:
+            rows = _counted_as_buyers(study.log.rows)
+            some = rows[:_RECOGNISED_ROWS]
+            model.watermark.check(layout.encoder, rows, some, lambda: model.held_out(some))
+        return study
+
+    @classmethod
+    def _checked(cls, log: EncodedLog, incentive: Incentive | None, survey: Survey | None = None) -> Study:
+        checks.check_revenue(log)
+        if incentive:
+            unused.check_amounts(log, incentive)
+        checks.check_features(log, survey)
+        checks.check_size(log)
+        rows = _counted_as_buyers(log.adjusted_rows)
+        study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))
+        learned = bool(study.trial and (study.trial.stacks or log.covariates.columns))
+        unused.check_spare(log, lambda: study.propensity, learned=learned)
+        return study
+
+    @cached_property
+    def assignment(self) -> Assignment:
+        """This log's own. Another log may have been assigned otherwise."""
+        layout, rows = self.log.adjusted_layout, _counted_as_buyers(self.log.adjusted_rows)
+        if self.trial and (self.trial.stacks or self.log.covariates.columns):
+            return Assignment.learn(rows, layout)
+        return Assignment(arm_shares(rows, layout), [self.trial] * FOLDS if self.trial else None)
+
+    @cached_property
+    def propensity(self) -> Array:
+        """Of each of `log.rows`, out of fold."""
+        return np.asarray(self.assignment.apply(self.log.adjusted_rows).propensity)
+
+    @cached_property
+    def outcome_models(self) -> list[Fold] | None:
+        """Where there are covariates, fits that use them. Otherwise the model itself corrects the scores."""
+        if not self.log.covariates.columns:
+            return None
+        return learn_folds(Auto("fast"), _counted_as_buyers(self.log.adjusted_rows), self.log.adjusted_layout)
+
+    def training_rows(self, *, with_propensity: bool) -> Rows:
+        """The rows for a model that knows the features alone.
+
+        It cannot adjust for the covariates, so they are balanced between the arms by weights, unless the
+        method weights by the propensity itself.
+        """
+        rows = _counted_as_buyers(self.log.rows)
+        if not (with_propensity or self.log.covariates.columns):
+            return rows
+        rows = replace(rows, propensity=self.propensity)
+        if with_propensity:
+            return rows
+        balancing = (self.assignment.shares[rows.arm] / rows.own_propensity).clip(max=_LARGEST_WEIGHT)
+        return replace(rows, weight=rows.weight * balancing)
+
+
+def _counted_as_buyers(rows: Rows) -> Rows:
+    """With weights scaled so that a row of the rarer outcome counts once, as a fit takes them for counts."""
+    rarer = rows.bought if np.average(rows.bought, weights=rows.weight) < 0.5 else ~rows.bought
+    unit = rows.weight[rarer].mean() if rows.weight[rarer].any() else rows.weight.mean()
+    return rows if unit == 1 else replace(rows, weight=rows.weight / unit)

@@ -1,0 +1,178 @@
+"""Whether an audience is broken: in other units, emptied, relabelled, or with dates that have moved on.
+
+A segment of the log's people has values that the log had, at most a few times as often. A column that
+goes beyond that is put back to the log's distribution, and is refused if that moves the decisions.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from truelift.cells import Array, Cells
+from truelift.data.features import MISSING, OTHER, Column, Features
+from truelift.data.values import Reading
+from truelift.display import figure, percent
+from truelift.economics import Incentive
+from truelift.feedback import InputError, notice, quoted
+from truelift.models.model import Model
+from truelift.policy.valuation import amounts
+
+_ROWS = 4_000
+_STRANGE, _LEAST_STRANGE = 0.05, 5  # The share and the count of rows with values that the log lacked.
+_SLIVER, _IN_SLIVER = 5.5, 0.2  # Values this many times as common as in the log, on this share of the rows.
+_GROUPS, _FEW_VALUES = 20, 4
+_MOVED = 0.15  # Of the profit or spend of the sends; with no amounts, of uplift or of engaged purchases.
+
+
+def check_shift(
+    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive | None, accept: bool
+) -> None:
+    """Refuse an audience that looks broken, or with `accept` say so. `sample` is in a random order."""
+    encoder, frame = model.layout.encoder, sample.head(_ROWS)
+    compared = [_Comparison(c, parsed) for c, parsed in encoder.parse(frame, reading) if c.kind != "id"]
+    if not (suspects := [comparison for comparison in compared if len(frame) and comparison.fault]):
+        return
+    x, stakes = encoder.encode(frame, reading), _stakes(model, frame, reading, incentive)
+    as_given, findings = stakes(model.predict(x)), []
+    for suspect in suspects:
+        repaired = stakes(model.predict(suspect.repaired(x, model)))
+        moved = max(
+            abs(a - b).sum() / (np.maximum(abs(a), abs(b)).sum() + 1e-300)
+            for a, b in zip(as_given, repaired, strict=True)
+        )
+        if moved > _MOVED:
+            findings.append(f"{suspect} That moves what is expected of the sends by {moved:.0%}.")
+    if findings and accept:
+        notice(f"Going on with an audience unlike the log. {' '.join(findings[:5])}")
+    elif findings:
+        raise InputError(
+            f"The audience looks broken. {' '.join(findings[:5])} Correct it to match the log. If these "
+            "really are such people, go on with --accept-shift."
+        )
+
+
+def _stakes(
+    model: Model, frame: pl.DataFrame, reading: Reading, incentive: Incentive | None
+) -> Callable[[Cells], list[Array]]:
+    """What the decisions rest on."""
+    if incentive is None:
+        return lambda cells: [cells.uplift, cells.p11]
+    given = amounts(frame, incentive, reading)
+
+    def stakes(cells: Cells) -> list[Array]:
+        money = incentive.money(cells, model.offers, given)
+        return [money.profit.clip(min=0), money.spend * (money.profit > 0)]
+
+    return stakes
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """A column of the log, and the audience's `parsed` values."""
+
+    column: Column
+    parsed: pl.Series
+
+    @cached_property
+    def bins(self) -> Array:
+        return self.column.bin(self.parsed)
+
+    @cached_property
+    def shares(self) -> Array:
+        return np.asarray(self.column.shares)
+
+    @cached_property
+    def fault(self) -> str | None:
+        """`blank`, `new` for labels, `range` for numbers and dates, or None."""
+        if self._swollen(MISSING):
+            return "blank"
+        if self.column.edges is None:
+            return "new" if self._swollen(OTHER) else None
+        return "range" if self._many(self._strange_numbers()) or self._in_a_sliver() else None
+
+    def _many(self, rows: Array) -> bool:
+        return bool(rows.sum() >= max(_LEAST_STRANGE, _STRANGE * len(self.bins)))
+
+    def _swollen(self, special: int) -> bool:
+        """Whether blanks, or labels without a bin, are over twice as common as in the log, or are all there is."""
+        count, expected = np.count_nonzero(self.bins == special), self.shares[special] * len(self.bins)
+        excess = count - expected - 3 * np.sqrt(expected * (1 - self.shares[special]))
+        swollen = count > 2 * expected or count > 0.98 * len(self.bins)
+        return bool(swollen and excess >= max(_LEAST_STRANGE - 1, _STRANGE * len(self.bins)))
+
+    def _strange_numbers(self) -> Array:
+        """Those outside the log's range, or between its whole numbers."""
+        numbers, edges = self.parsed.drop_nulls().to_numpy(), np.asarray(self.column.edges)
+        if not len(edges):
+            return np.zeros(0, bool)
+        low, high = self.column.span or (-np.inf, np.inf)
+        slack = 1e-6 * (edges[-1] - edges[0] + abs(edges[-1]) * (self.column.kind == "number"))
+        whole = self.column.kind == "number" and not (np.r_[edges, self.column.span or ()] % 0.5).any()
+        return (numbers < low - slack) | (numbers > high + slack) | (whole & (numbers % 0.5 != 0))
+
+    def _in_a_sliver(self) -> bool:
+        if self.column.size - 1 <= _FEW_VALUES:
+            return False
+        group = np.r_[_GROUPS, (self.shares.cumsum() - self.shares / 2)[1:] * _GROUPS].astype(int)
+        in_log, counts = np.bincount(group, self.shares), np.bincount(group[self.bins], minlength=_GROUPS + 1)
+        crowded = (counts - 2 * np.sqrt(counts) > _SLIVER * in_log * len(self.bins))[:_GROUPS]
+        return bool(counts[:_GROUPS][crowded].sum() >= max(_LEAST_STRANGE, _IN_SLIVER * len(self.bins)))
+
+    def repaired(self, x: Features, model: Model) -> Features:
+        """Numbers keep their order and take the log's distribution. Lost values are drawn from it."""
+        encoder, rng = model.layout.encoder, np.random.default_rng(0)
+        bins, ids, shares = x.bins.copy(), x.ids.copy(), self.shares.copy()
+        if self.fault == "range":
+            rows = np.flatnonzero(self.bins != MISSING)
+            rows, shares[MISSING] = rows[self.parsed.to_numpy()[rows].argsort(kind="stable")], 0
+        else:
+            rows = rng.permutation(np.flatnonzero(self.bins == (MISSING if self.fault == "blank" else OTHER)))
+        quantiles = (np.arange(len(rows)) + 0.5) / len(rows) * shares.sum()
+        bins[rows, [c.name for c in encoder.binned].index(self.column.name)] = shares.cumsum().searchsorted(
+            quantiles
+        )
+        if self.column.id_count:
+            place = [c.name for c in encoder.indexed].index(self.column.name)
+            ids[rows, place] = rng.integers(0, self.column.id_count, len(rows))
+        return Features(bins, ids)
+
+    def __str__(self) -> str:
+        column, name = self.column, repr(self.column.name)
+        if self.fault == "blank":
+            here = percent(float((self.bins == MISSING).mean()))
+            return f"Column {name} is blank on {here} of its rows, and was on {percent(self.shares[MISSING])} of the log's."
+        if self.fault == "new":
+            new = self.parsed.filter(self.bins == OTHER).value_counts(sort=True, name="__rows__").to_series()
+            return (
+                f"In column {name}, {percent(float((self.bins == OTHER).mean()))} of its rows have labels such as "
+                f"{quoted(new.head(3))}, where the log's were {quoted(column.levels or (), 5)}."
+            )
+        levels, edges = np.array([0.05, 0.5, 0.95]), np.asarray(column.edges)
+        known = self.shares[1:].cumsum()
+        low, high = column.span or (edges[0], edges[-1])
+        middles = np.r_[low, edges[1:] / 2 + edges[:-1] / 2, high]
+        here, there = (
+            "{} to {}, median {}".format(*(self._shown(v) for v in values[[0, 2, 1]]))
+            for values in (
+                np.quantile(self.parsed.drop_nulls().to_numpy(), levels),
+                middles[known.searchsorted(levels * known[-1])],
+            )
+        )
+        advice = {
+            "date": " If the dates have only moved on, fit with --as-of, which turns them into ages.",
+            "age": " Those are days before --as-of: if the dates have moved on, give the audience's own --as-of.",
+        }
+        return (
+            f"Column {name} mostly runs from {here}; in the log, from {there}.{advice.get(column.kind, '')}"
+        )
+
+    def _shown(self, value: float) -> str:
+        if self.column.kind == "date" and abs(value) < 700_000:
+            return str(dt.date(1970, 1, 1) + dt.timedelta(int(value)))
+        return figure(value)

@@ -1,0 +1,163 @@
+"""What a plan will really spend, going by the model's held-out rows, and the limit that keeps a budget."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+from scipy.special import gammaincinv
+
+from truelift.cells import Array
+from truelift.data.observing import KEY
+from truelift.data.rows import PERSON
+from truelift.data.shards import LocalShards, Shards, unpack
+from truelift.data.values import Reading
+from truelift.economics import percentage
+from truelift.feedback import notice
+from truelift.hashing import uniform
+from truelift.models.model import Model
+from truelift.models.payouts import gains, payable
+from truelift.policy.budget import Limits
+from truelift.policy.candidates import of_offer
+from truelift.policy.rule import Rule
+from truelift.policy.valuation import Prospects, Valuation
+
+_SAMPLE_ROWS = 100_000
+_ROUNDS, _CLOSE = 8, 0.002
+_PRIOR_PAYOUTS = 2  # The model's own prediction counts for this many, which steadies a very small plan.
+
+
+@dataclass(frozen=True)
+class Bill:
+    """A plan's real spend: a `certain` part for sending, and `payouts` with their `variance`.
+
+    `ratio` is the payouts over those that the model predicts.
+    """
+
+    certain: float
+    payouts: float
+    variance: float
+    ratio: float
+
+    @property
+    def mean(self) -> float:
+        return self.certain + self.payouts
+
+    def quantile(self, level: float) -> float:
+        """Payouts are a count of events at a rate that is itself estimated, so they are near to gamma."""
+        if min(self.payouts, self.variance) <= 0:
+            return self.mean
+        shape = self.payouts**2 / self.variance
+        return self.certain + float(gammaincinv(shape, level)) * self.payouts / shape
+
+
+def bill(model: Model, valuation: Valuation, prospects: Prospects, offer: Array, scale: float) -> Bill:
+    """For these decisions on a sample, where the audience has `scale` times its people."""
+    incentive, offers, cells = valuation.incentive, valuation.offers, prospects.cells
+    people = scale * prospects.people * (offer > 0)
+    predicted = people * of_offer(incentive.payout(cells, offers, prospects.amounts), offer)
+    certain = people @ of_offer(incentive.money(cells, offers, prospects.amounts, 0.0).spend, offer)
+    if not predicted.sum() > 0:
+        return Bill(float(certain), 0.0, 0.0, valuation.payout_ratio)
+    by_chance = people * of_offer(
+        incentive.spend_variance(cells, offers, prospects.amounts, model.order_spread), offer
+    )
+    if model.payouts is None:
+        audience = scale * prospects.people.sum()
+        ratio, error = 1.0, by_chance @ (audience / np.array(model.arm_rows))[offer]
+    else:
+        ratio, error = _held_out_ratio(model, valuation, prospects, offer, predicted)
+    return Bill(float(certain), ratio * float(predicted.sum()), ratio * by_chance.sum() + error, ratio)
+
+
+def _held_out_ratio(
+    model: Model, valuation: Valuation, prospects: Prospects, offer: Array, predicted: Array
+) -> tuple[float, float]:
+    """Observed over expected payouts among held-out rows like the chosen ones, and the spend's variance
+    from that ratio's error."""
+    incentive, cells = valuation.incentive, prospects.cells
+    expected = observed = variance = payout_sizes = 0.0
+    for a, (margin, cost, _) in enumerate(incentive.terms(valuation.offers)):
+        earned_on = "purchase" if percentage(margin) is None else "revenue"
+        paid_on = "purchase" if percentage(cost) is None else "revenue"
+        paid_on = paid_on if incentive.needs_purchase else "engagement"
+        table, sent = model.payouts.table(a, earned_on, paid_on), offer == a + 1  # type: ignore[union-attr]
+        gain, payout = gains(cells)[earned_on][sent, a], payable(cells)[paid_on][sent, a]
+        scale = table.scale(gain, payout, prospects.key[sent], predicted[sent])
+        expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
+        variance += scale**2 @ table.variance
+        payout_sizes += scale**2 @ table.expected * table.payout
+    if not expected > 0:
+        return 1.0, 0.0
+    # Half a payout more, as in Jeffreys' prior, makes real spend over a budget set by the ratio unbiased.
+    step = payout_sizes / expected
+    exposure = expected + _PRIOR_PAYOUTS * step
+    ratio = max(observed + (_PRIOR_PAYOUTS + 0.5) * step, 0.0) / exposure
+    return float(ratio), float(
+        (variance + (_PRIOR_PAYOUTS + 0.5) * step**2) * (predicted.sum() / exposure) ** 2
+    )
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A `rule` whose valuation has the right `payout_ratio`, the `limits` to plan to, and the `bill`."""
+
+    rule: Rule
+    limits: Limits
+    bill: Bill
+
+
+def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading: Reading) -> Calibrated:
+    """The ratio depends on the plan, and the plan on the ratio, so a sample is planned until they agree.
+
+    The budget is for `people`, of whom `scored` holds all that could be chosen.
+    """
+    budget, rows = rule.valuation.budget, scored.total(len)
+    whole, share, unit = (
+        budget.limits(people),
+        min(1.0, _SAMPLE_ROWS / max(rows, 1)),
+        PERSON if budget.per_user else KEY,
+    )
+    frame = scored.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "spend") < share)).collect().sort(KEY)
+    prospects, limits = Prospects.of(frame, rule.valuation, reading), whole
+    if budget.spend is not None and model.payouts is None:
+        notice(
+            "This model is from an earlier release, and cannot correct its spend by held-out rows, so a plan "
+            "may overspend. Fit it again."
+        )
+    for turn in range(_ROUNDS):
+        offer, scale = _sample_plan(rule, limits, frame, share, reading)
+        found, before = bill(model, rule.valuation, prospects, offer, scale), rule.valuation.payout_ratio
+        spend = whole.spend
+        if budget.overspend_risk and found.mean:
+            spend *= min(1.0, found.mean / found.quantile(1 - budget.overspend_risk))
+        if math.isclose(found.ratio, before, rel_tol=_CLOSE) and math.isclose(
+            spend, limits.spend, rel_tol=_CLOSE
+        ):
+            break
+        pace = 1.0 if turn < 2 else 0.5  # Slower, in case they chase each other.
+        rule = replace(
+            rule, valuation=replace(rule.valuation, payout_ratio=before + pace * (found.ratio - before))
+        )
+        limits = replace(
+            limits, spend=spend if spend == math.inf else limits.spend + pace * (spend - limits.spend)
+        )
+    return Calibrated(rule, limits, found)
+
+
+def _sample_plan(
+    rule: Rule, limits: Limits, frame: pl.DataFrame, share: float, reading: Reading
+) -> tuple[Array, float]:
+    """The sample's offers, and how many times it the whole plan is. A tiny plan gets more than its share."""
+    prospects = Prospects.of(frame, rule.valuation, reading)
+    while True:
+        offer = (
+            rule.within(limits.scaled(share), LocalShards.of(frame), reading, strict=False)
+            .decide(prospects)
+            .offer
+        )
+        if share >= 1 or np.count_nonzero(offer) >= 100 or not limits.shared:
+            return offer, 1 / share
+        share = min(1.0, 10 * share)
