@@ -111,8 +111,8 @@ def read(tmp_path, text, names=("a", "b"), reading=None):
     ("text", "message"),
     [
         ("a,b\n1,2\n\n3,4,5\n6,7\n", "line 4 has 3 fields"),
-        ("a,b\n1,2\n3\n6,7\n", "line 3 has 1 field"),
-        ("a,b,\n1,2,\n3,4,5\n6,7,\n8,9,\n", "line 3"),
+        ("a,b\n1,2\n3", "line 3 has 1 field.*ends in the middle"),
+        ("a,b,\n1,2,\n3,4,5,\n6,7,\n8,9,\n", "line 3"),
         ('a,b\n1,2\n3,"open\n6,7\n8,9\n', "line 3 has a quote"),
         ("a,b\n1," + "x" * 100_001 + "\n", "100,000"),
         ("a,b,a\n1,2,3\n", "2 columns named 'a'"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NoReturn
 
 import polars as pl
 
@@ -13,12 +13,13 @@ _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM
 _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _MOMENT = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
-    rf"(?<a>\d{{1,4}}|{_NAME})(?:st|nd|rd|th)?(?<mark>[-/.\s]\s?)"
+    rf"(?<a>\d{{1,4}}|{_NAME})(?:st|nd|rd|th)?[-/.\s]\s?"
     rf"(?<b>\d{{1,2}}|{_NAME})(?:st|nd|rd|th)?[-/.,\s]\s?(?<c>\d{{4}}|\d{{1,2}})"
     r"(?:(?:t|,?\s+)(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
     r"\s*(?<half>am|pm)?\s*(?<utc>z|utc|gmt)?"
     r"(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?)?$"
 )
+_FIRST = {"dmy": "day", "mdy": "month"}
 _EXCEL_EPOCH = 25_569
 _LAST_SHORT_YEAR = 39  # 39 is 2039, and 40 is 1940.
 
@@ -36,9 +37,14 @@ def zones_stated(column: pl.Series) -> set[bool]:
 
 
 def date_orders(words: pl.Series, zone: str = "UTC") -> dict[str, pl.Series]:
-    """The reading of the words under each order of day and month that explains them all."""
-    readings = {order: _read(words, order, zone) for order in ("dmy", "mdy")}
-    return {o: read for o, read in readings.items() if read.null_count() == words.null_count()}
+    """The reading of the words under each order of day and month that explains them all.
+
+    Dates with dots, such as `01.02.2026`, have the day first unless they cannot.
+    """
+    readings = {order: _read(words, order, zone) for order in _FIRST}
+    orders = {o: read for o, read in readings.items() if read.null_count() == words.null_count()}
+    dotted = words.str.contains(r"\b\d\d?\.\s?\d\d?\.\s?\d").any()
+    return {"dmy": orders["dmy"]} if dotted and "dmy" in orders else orders
 
 
 def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series:
@@ -52,17 +58,30 @@ def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series
     if words.str.contains(r"^\d{5}(\.\d+)?$").all():  # Excel's count of days, where the format was lost.
         seconds = ((words.cast(pl.Float64) - _EXCEL_EPOCH) * 86_400).round().cast(pl.Int64)
         words = pl.from_epoch(seconds).dt.to_string("%F %T")
-    orders = date_orders(words, zone)
-    if not orders:
-        readable = _read(words, reading.date_order or "dmy", zone).is_not_null() | words.is_null()
-        refuse_values(column, distinct.filter(~readable), "dates", "Write them as 2026-03-31.")
-    if len(orders) == 2 and not reading.date_order and not orders["dmy"].equals(orders["mdy"]):
+    order = reading.date_order_in(column.name)
+    orders = {order: _read(words, order, zone)} if order else date_orders(words, zone)
+    values = next(iter(orders.values()), None)
+    if values is None or values.null_count() > words.null_count():
+        _refuse_odd_dates(distinct, words, order)
+    if len(orders) == 2 and not orders["dmy"].equals(orders["mdy"]):
         raise InputError(
             f"In column {column.name!r}, {distinct.filter(orders['dmy'] != orders['mdy'])[0]!r} "
             "could have the day or the month first. Settle it with --date-order dmy or mdy."
         )
-    values = orders.get(reading.date_order or "dmy", next(iter(orders.values())))
     return column.replace_strict(distinct, values, return_dtype=values.dtype)
+
+
+def _refuse_odd_dates(cells: pl.Series, words: pl.Series, order: str | None) -> NoReturn:
+    unread = {either: _read(words, either, "UTC").is_null() & words.is_not_null() for either in _FIRST}
+    if (never := unread["dmy"] & unread["mdy"]).any():
+        refuse_values(cells, cells.filter(never), "dates", "Write them as 2026-03-31.")
+    order = order or min(unread, key=lambda either: unread[either].sum())
+    refuse_values(
+        cells,
+        cells.filter(unread[order]),
+        f"dates with the {_FIRST[order]} first",
+        "Correct those cells or, if the order is the other one, name it with --date-order.",
+    )
 
 
 def _in_utc(local: pl.Expr, zone: str) -> pl.Expr:
@@ -81,7 +100,7 @@ def _read(words: pl.Series, order: str, zone: str) -> pl.Series:
     months = {name: str(number) for number, name in enumerate(_MONTHS, 1)}
     a, b, c = (pl.col(p).str.replace(r"^([a-z]{3}).*", "$1").replace(months).cast(pl.Int32) for p in "abc")
     year_first = (pl.col("a").str.len_bytes() == 4) & ~named["a"]
-    month_first = named["a"] | (~named["b"] & (pl.col("mark") != ".") & (order == "mdy"))
+    month_first = named["a"] | (~named["b"] & (order == "mdy"))
     century = pl.when(c > 99).then(0).when(c > _LAST_SHORT_YEAR).then(1900).otherwise(2000)
     year = pl.when(year_first).then(a).otherwise(c + century)
     month = pl.when(month_first & ~year_first).then(a).otherwise(b)

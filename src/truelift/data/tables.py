@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import difflib
-import glob
 import os
 import re
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
-from truelift.data import dates, values
+from truelift.data.conventions import settle
+from truelift.data.delimited import TextFile
+from truelift.data.folders import EXCEL, PARQUET, TEXT, extension, find_files, partition_columns
 from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, slices
-from truelift.data.sheets import TextFile, name_key, read_sheet
+from truelift.data.sheets import name_key, read_sheet
 from truelift.data.values import Reading
 from truelift.feedback import InputError, quoted
 
@@ -27,10 +28,6 @@ Source: TypeAlias = Any
 """A path, a glob or a folder; or a pandas, polars or Arrow table."""
 
 MAX_COLUMNS = 5_000
-TEXT = (".csv", ".tsv", ".tab", ".txt", ".psv", ".dat", ".data", ".rating")
-EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
-_SAMPLE_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -90,21 +87,7 @@ class Table:
     @cached_property
     def reading(self) -> Reading:
         """What was given, completed by what any column of the first rows settles."""
-        marks: set[str] = set()
-        orders: set[str] = set()
-        for column in self.head().head(_SAMPLE_ROWS).select(pl.col(pl.String)):
-            words = values.present(column.unique()).drop_nulls()
-            if dates.looks_like_dates(words).any():
-                orders |= _settled(dates.date_orders(words))
-            elif words.str.contains(",", literal=True).any() or (
-                "." not in marks and words.str.contains(".", literal=True).any()
-            ):
-                marks |= _settled(values.decimal_marks(words))
-        decimal = next(iter(marks)) if len(marks) == 1 else None if marks else self.usual_decimal
-        order = next(iter(orders)) if len(orders) == 1 else None
-        return replace(
-            self.given, decimal=self.given.decimal or decimal, date_order=self.given.date_order or order
-        )
+        return settle(self.head(), self.given, self.usual_decimal)
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -112,10 +95,6 @@ class Table:
         for column in self.columns:
             by_key.setdefault(name_key(column), []).append(column)
         return by_key
-
-
-def _settled(readings: Collection[str]) -> set[str]:
-    return set(readings) if len(readings) == 1 else set()
 
 
 def open_table(
@@ -156,13 +135,20 @@ def _from_memory(source: Any) -> tuple[pl.DataFrame, Any]:
 
 
 def _from_pandas(source: Any) -> pl.DataFrame:
-    """A named index counts as columns, and a column of mixed objects as text."""
-    if any(name is not None and name not in source.columns for name in source.index.names):
-        source = source.reset_index()
-    source = source.rename(columns=str)
+    """A named index level counts as a column unless there is one so named, and mixed objects as text."""
+    import pyarrow as pa
+
+    names = list(source.index.names)
+    levels = [at for at, name in enumerate(names) if name is not None and name not in [*source, *names[:at]]]
+    source = source.set_axis([str(name) for name in source.columns], axis=1)
+    if levels:
+        source = source.reset_index(level=levels, allow_duplicates=True).rename(columns=str)
+    source = source.reset_index(drop=True)
     if source.columns.has_duplicates:
         twice = source.columns[source.columns.duplicated()]
         raise InputError(f"The table has two columns named {quoted(twice)}. Rename one.")
+    sparse = [name for name, dtype in source.dtypes.items() if str(dtype).startswith("Sparse")]
+    source = source.assign(**{name: source[name].sparse.to_dense() for name in sparse})
     loose = [name for name, dtype in source.dtypes.items() if str(dtype) in ("object", "category")]
     periods = {
         n: source[n].dt.to_timestamp()
@@ -171,7 +157,12 @@ def _from_pandas(source: Any) -> pl.DataFrame:
     }
     loose += [name for name, dtype in source.dtypes.items() if str(dtype).startswith("interval")]
     source = source.assign(**periods)
-    return pl.from_pandas(source.astype(dict.fromkeys(loose, sys.modules["pandas"].StringDtype())))
+    try:
+        return pl.from_pandas(source.astype(dict.fromkeys(loose, sys.modules["pandas"].StringDtype())))
+    except (pa.ArrowException, pl.exceptions.PolarsError, UnicodeError) as error:
+        raise InputError(
+            f"The table has a column that cannot be read: {error}. Convert it to numbers, dates or text."
+        ) from error
 
 
 def _to_pandas(frame: pl.DataFrame, index: Any) -> Any:
@@ -213,26 +204,9 @@ def _joined(name: str, parts: list[_Part], reading: Reading, **more: Any) -> Tab
     )
 
 
-def extension(path: Path) -> str:
-    """The suffix that names the format: `.csv` for `LOG.CSV.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def _open_files(source: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> Table:
-    if source.is_dir():
-        paths = [
-            path
-            for path in sorted(source.rglob("*"))
-            if extension(path) in TEXT + PARQUET
-            and path.is_file()
-            and not any(step[0] in "._" for step in path.relative_to(source).parts)
-        ]
-    elif source.exists():
-        paths = [source]
-    else:
-        paths = sorted(map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207
-    if not paths:
-        raise InputError(f"There is no table at {source}. Check the path.")
+    with _reading(source):
+        paths = find_files(source)
     if all(extension(path) in PARQUET for path in paths):
         parts = [_parquet(source, paths)]
     else:
@@ -241,20 +215,30 @@ def _open_files(source: Path, needs: Collection[str], reading: Reading, names: S
 
 
 def _parquet(source: Path, paths: list[Path]) -> _Part:
-    """Folders named `key=value` become columns."""
+    """Folders named `key=value` become columns, unless the files have those columns themselves."""
     with _reading(source):
-        scan = pl.scan_parquet(paths, glob=False, hive_partitioning=paths != [source])
-        columns = scan.collect_schema().names()
-        rows = scan.select(pl.len()).collect().item()
+        scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
+        stored = scan.collect_schema().names()
+        partitions = {
+            key: texts for key, texts in partition_columns(source, paths).items() if key not in stored
+        }
+        pieces = (
+            [pl.scan_parquet(p, glob=False, hive_partitioning=False) for p in paths] if partitions else [scan]
+        )
+        ends = pl.Series([piece.select(pl.len()).collect().item() for piece in pieces]).cum_sum()
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
         size = 4 * batch_rows(len(wanted))
-        for start in range(0, max(rows, 1), size):
+        read = [name for name in wanted if name not in partitions]
+        for start in range(0, max(ends[-1], 1), size):
             with _reading(source):
-                frame = scan.select(wanted or pl.nth(0)).slice(start, size).collect()
+                frame = scan.select(read or pl.nth(0)).slice(start, size).collect()
+            if keys := [name for name in wanted if name in partitions]:
+                file = ends.search_sorted(pl.int_range(start, start + len(frame), eager=True), "right")
+                frame = frame.with_columns(pl.Series(k, partitions[k], pl.String).gather(file) for k in keys)
             yield from slices(frame)
 
-    return _Part(columns, frames)
+    return _Part([*stored, *partitions], frames)
 
 
 def _sheet(path: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> _Part:
@@ -294,6 +278,9 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (*faults, fastexcel.FastExcelError) as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(
-            f"Cannot read {path}: {reason}. Check that it is whole, and is what its extension says."
-        ) from error
+        fix = (
+            "Close it in any program that has it open, and check its permissions."
+            if isinstance(error, PermissionError)
+            else "Check that it is whole, and is what its extension says."
+        )
+        raise InputError(f"Cannot read {path}: {reason}. {fix}") from error

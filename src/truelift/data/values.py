@@ -46,7 +46,7 @@ class Reading:
     """Settles what a file leaves ambiguous. Each is worked out from the file when left out.
 
     Attributes:
-        encoding: A text encoding other than UTF-8, UTF-16 and Windows-1252.
+        encoding: The encoding of a text file, such as `"cp1250"`.
         separator: The character between fields.
         decimal: `"."` or `","`, for numbers such as `1,234`.
         date_order: `"dmy"` or `"mdy"`, for dates such as `01/02/2026`.
@@ -66,6 +66,14 @@ class Reading:
             raise InputError(f"--date-order must be dmy or mdy; got {self.date_order!r}.")
         if self.separator and not (len(self.separator) == 1 and self.separator.isascii()):
             raise InputError(f"--separator must be one plain character; got {self.separator!r}.")
+
+    def decimal_in(self, column: str) -> str | None:
+        """The decimal mark that every number of a column must follow, if one is settled."""
+        return self.decimal
+
+    def date_order_in(self, column: str) -> str | None:
+        """The order of day and month that every date of a column must follow, if one is settled."""
+        return self.date_order
 
 
 def text(column: pl.Series) -> pl.Series:
@@ -127,8 +135,8 @@ def numbers(column: pl.Series, reading: Reading, fix: str = "") -> pl.Series:
 
 
 def _spelled_numbers(column: pl.Series, reading: Reading, fix: str) -> pl.Series:
-    plain = column.cast(pl.Float64, strict=False)
-    if reading.decimal == "." or not column.str.contains(".", literal=True).any():
+    plain, decimal = column.cast(pl.Float64, strict=False), reading.decimal_in(column.name)
+    if decimal == "." or not column.str.contains(".", literal=True).any():
         if plain.null_count() == column.null_count():
             return plain
         if present(column.filter(plain.is_null()).unique()).is_null().all():
@@ -136,16 +144,23 @@ def _spelled_numbers(column: pl.Series, reading: Reading, fix: str) -> pl.Series
     distinct = column.unique(maintain_order=True)
     words = present(distinct)
     marks = decimal_marks(words)
-    if not marks:
-        readable = read_numbers(words, reading.decimal or ".").is_not_null() | words.is_null()
-        refuse_values(column, distinct.filter(~readable), "numbers", fix)
-    if len(marks) == 2 and not reading.decimal and not marks["."].equals(marks[","]):
+    if not marks or (decimal and decimal not in marks):
+        unread = {mark: read_numbers(words, mark).is_null() & words.is_not_null() for mark in ".,"}
+        if (never := unread["."] & unread[","]).any():
+            refuse_values(column, distinct.filter(never), "numbers", fix)
+        mark = decimal or min(unread, key=lambda mark: unread[mark].sum())
+        refuse_values(
+            column,
+            distinct.filter(unread[mark]),
+            f"numbers with the decimal mark {mark!r}",
+            "Correct those cells or, if the mark is the other one, name it with --decimal.",
+        )
+    if len(marks) == 2 and not decimal and not marks["."].equals(marks[","]):
         raise InputError(
             f"In column {column.name!r}, {distinct.filter(marks['.'] != marks[','])[0]!r} could "
             "hold a decimal mark or a thousands mark. Settle it with --decimal . or --decimal ,"
         )
-    values = marks.get(reading.decimal or ".", next(iter(marks.values())))
-    return column.replace_strict(distinct, values, return_dtype=pl.Float64)
+    return column.replace_strict(distinct, marks[decimal or next(iter(marks))], return_dtype=pl.Float64)
 
 
 def yes_or_no(column: pl.Series, fix: str) -> pl.Series:
