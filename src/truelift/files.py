@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from truelift.feedback import InputError
+from truelift.feedback import InputError, quoted
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -28,20 +29,74 @@ def together() -> Iterator[list[tuple[Path, Path]]]:
     token = _pending.set(pending)
     try:
         yield pending
-        for draft, path in pending:
-            draft.replace(path)
+        _put_in_place(pending)
     finally:
         _pending.reset(token)
-        for draft, _ in pending:
-            with suppress(OSError):
-                draft.unlink()
+        _remove(draft for draft, _ in pending)
+
+
+def _put_in_place(pending: list[tuple[Path, Path]]) -> None:
+    """Move every draft to its path. If one cannot be moved, those before it get their earlier files back."""
+    earlier: dict[Path, Path] = {}
+    moved: list[Path] = []
+    try:
+        for _, path in pending[:-1]:  # Nothing can fail after the last.
+            if path.exists() and path not in earlier:
+                earlier[path] = _hidden(path, "earlier")
+                shutil.copy2(path, earlier[path])
+        for draft, path in pending:
+            draft.replace(path)
+            moved.append(path)
+    except BaseException as error:
+        stuck = [done for done in dict.fromkeys(moved) if not _undo(done, earlier.pop(done, None))]
+        if isinstance(error, OSError):
+            raise _unwritable(path, error, stuck) from error
+        raise
+    finally:
+        _remove(earlier.values())
+
+
+def _undo(path: Path, earlier: Path | None) -> bool:
+    try:
+        if earlier:
+            earlier.replace(path)
+        else:
+            path.unlink()
+    except OSError:
+        return False
+    return True
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _hidden(path: Path, suffix: str) -> Path:
+    return path.with_name(f".{path.name[:80]}.{secrets.token_hex(4)}.{suffix}")
+
+
+def _unwritable(path: PathLike, error: OSError, stuck: Sequence[Path] = ()) -> InputError:
+    state = "Nothing was replaced."
+    if stuck:
+        names = quoted(path.name for path in stuck)
+        state = f"{names} could not be put back; any earlier copy is beside it, hidden, ending in .earlier."
+    fix = (
+        "Close it if it is open in another program, such as Excel, and check its permissions"
+        if isinstance(error, PermissionError)
+        else "Free some space"
+    )
+    return InputError(
+        f"Cannot write {path}: {error.strerror or error}. {state} {fix}, or choose another output path."
+    )
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is completely written."""
     target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{target.name[:80]}.{secrets.token_hex(4)}.partial")
+    draft = _hidden(target, "partial")
     try:
         with together() as pending:
             if target.is_dir():
@@ -55,10 +110,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Nothing was replaced. "
-            "Free some space, or choose another output path."
-        ) from error
+        raise _unwritable(path, error) from error
 
 
 def write_text(path: PathLike, text: str) -> None:

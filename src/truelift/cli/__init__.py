@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from truelift.feedback import InputError
+
+_WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
 
 
 def main() -> None:
@@ -18,9 +24,34 @@ def main() -> None:
     # Unwinding on a polite kill removes any half-written draft.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="truelift")
+        with _standard_output():
+            # A glob is one table here, so it must arrive whole.
+            app(prog_name="truelift", windows_expand_args=False)
     except InputError as error:
         from truelift.display import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+
+
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    """Escape what its encoding lacks, and turn a failure to write it into a message."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            yield
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except OSError as error:
+        if error.filename or error.errno not in _WRITE_FAULTS:  # Output files report their own faults.
+            raise
+        with suppress(OSError):  # Python would otherwise try again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if error.errno == errno.EPIPE:  # The reader has had enough, as `head` does.
+            sys.exit(1)
+        raise InputError(
+            f"Cannot write to standard output: {error.strerror}. Free some space, or redirect it elsewhere."
+        ) from error
