@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import tempfile
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -138,18 +139,21 @@ class _Store:
     def __init__(self) -> None:
         self._held = 0.0
         self._file: Any = None
+        self._position = threading.Lock()  # The file has one position, whichever thread moves it.
 
     def put(self, frame: pl.DataFrame) -> Callable[[], pl.DataFrame]:
         self._held += frame.estimated_size()
         if self._held <= MEMORY_BYTES:
             return lambda: frame
+        content = to_bytes(frame)
         try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
-                weakref.finalize(self, self._file.raw.close)
-            start = self._file.seek(0, io.SEEK_END)
-            size = self._file.write(to_bytes(frame))
-            self._file.flush()
+            with self._position:
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
+                    weakref.finalize(self, self._file.raw.close)
+                start = self._file.seek(0, io.SEEK_END)
+                size = self._file.write(content)
+                self._file.flush()
         except OSError as error:
             raise InputError(
                 f"Cannot keep working rows in {tempfile.gettempdir()}: {error.strerror}. "
@@ -158,8 +162,10 @@ class _Store:
         return lambda: self._read(start, size)
 
     def _read(self, start: int, size: int) -> pl.DataFrame:
-        self._file.seek(start)
-        return pl.read_ipc(self._file.read(size))
+        with self._position:
+            self._file.seek(start)
+            content = self._file.read(size)
+        return pl.read_ipc(content)
 
 
 def to_bytes(frame: pl.DataFrame) -> bytes:
