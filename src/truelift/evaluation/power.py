@@ -78,6 +78,10 @@ def power(
         or holdout == 0
     ):
         raise InputError("Give a --precision or --rows above zero, and any --holdout between 0% and 100%.")
+    if precision and not 1e-100 < precision < 1e100:
+        raise InputError(f"No test has a precision of {precision}. Give a --precision such as 1%.")
+    if redemption is not None and not 0 <= redemption <= 1:
+        raise InputError("--redemption must lie between 0 and 1. Write 15% or 0.15.")
     unsent, sent = base_rate * (1 - base_rate), buying * (1 - buying)
     if incentive:
         margin, cost = _amounts(incentive)
@@ -87,7 +91,13 @@ def power(
             margin**2 * unsent,
             margin**2 * sent + cost**2 * paid * (1 - paid) - 2 * margin * cost * together,
         )
-    sent *= offers
+        if sent < 1e-12 * unsent and not holdout:
+            raise InputError(
+                f"With --margin equal to --cost ({cost:g}) and every buyer paid, those who are sent the "
+                "offer earn nothing, so it is a sure loss and no holdout is best. Check the amounts, give "
+                "the share who are paid as --redemption, or fix a --holdout."
+            )
+    sent = max(sent, 0) * offers
 
     def spread(share: float) -> float:
         return unsent / share + sent / (1 - share)
