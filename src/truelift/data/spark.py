@@ -6,6 +6,7 @@ its types. Every step is a pure function of its rows, so a retried task changes 
 
 from __future__ import annotations
 
+import inspect
 import pickle
 import re
 import weakref
@@ -38,6 +39,12 @@ def _loaded(payload: bytes) -> Any:
     These bytes only ever pass between a job's own driver and workers.
     """
     return pickle.loads(payload)
+
+
+def _arrow_schema(schema: Any) -> pa.Schema:
+    """With timestamps in UTC, which early releases of Spark 4 assume and later ones must be told."""
+    asks_zone = "timezone" in inspect.signature(to_arrow_schema).parameters
+    return to_arrow_schema(schema, timezone="UTC") if asks_zone else to_arrow_schema(schema)
 
 
 def _cells(pairs: Iterable[tuple[int, bytes]]) -> Iterator[pa.RecordBatch]:
@@ -175,7 +182,7 @@ class SparkShards(Shards):
             lambda frame: frame.cast({pl.selectors.unsigned_integer(): pl.Int64, pl.Null: pl.String})
         )
         schema = from_arrow_schema(signed._empty.to_arrow().schema)
-        types = to_arrow_schema(schema)
+        types = _arrow_schema(schema)
         result = signed._run(
             lambda frames: (b for f in frames for b in f.to_arrow().cast(types).to_batches()), schema
         )
@@ -197,12 +204,13 @@ def open_spark(source: Any) -> tuple[Callable[[list[str]], Shards], Callable[[],
             numbered.table.select(ROW, *("`" + name.replace("`", "``") + "`" for name in wanted)),
             pl.Series(starts()),
         )
-        empty = pl.DataFrame(to_arrow_schema(table.schema).empty_table())
+        empty = pl.DataFrame(_arrow_schema(table.schema).empty_table())
 
         def number(frame: pl.DataFrame) -> pl.DataFrame:
             own = frame[ROW]
             return frame.with_columns(
-                (first.gather(own // 2**_PARTITION_BITS) + own % 2**_PARTITION_BITS).alias(ROW)
+                (first.gather(own // 2**_PARTITION_BITS) + own % 2**_PARTITION_BITS).alias(ROW),
+                pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"),
             )
 
         return SparkShards(table, empty, len(first) - 1, (numbered,), _raw).map(number)
