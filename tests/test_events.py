@@ -115,3 +115,47 @@ def test_unequal_arms_and_late_starters_do_not_bias_the_free_rider_share():
     )
     assert prepared.free_rider_share("true") == pytest.approx(0.6, abs=0.04)
     assert prepared.log["converted"].mean() == pytest.approx(0.33, abs=0.01)
+
+
+def till_log(word, lag=2):
+    """Of 40 people sent a coupon, 20 order and 15 of those redeem, `lag` seconds later."""
+    start = 1_770_000_000
+    people = pl.DataFrame({"user": range(60), "arm": ["coupon"] * 40 + ["control"] * 20, "since": start})
+    orders = pl.DataFrame({"user": [*range(20), 50], "type": "order", "at": start + 100})
+    uses = pl.DataFrame({"user": range(15), "type": word, "at": start + 100 + lag})
+    return people, pl.concat([orders, uses])
+
+
+UNTIL = "2026-02-10T00:00:00Z"
+
+
+@pytest.mark.parametrize("lag", [-2, 2])
+@pytest.mark.parametrize(("word", "labels"), [("Redeemed", None), ("scan", {"redemption": "scan"})])
+def test_a_redemption_engages_whichever_side_of_its_order_it_is_stamped(word, labels, lag):
+    prepared = tl.prepare(*till_log(word, lag), **COLUMNS, event="type", labels=labels, until=UNTIL)
+    assert prepared.log["engaged"].to_list() == [1] * 15 + [0] * 45
+
+
+def test_clicks_that_mostly_follow_the_order_are_refused_with_a_way_on(command, tmp_path):
+    people, events = till_log("scan")
+    people.write_csv(tmp_path / "arms.csv")
+    for kind in ("order", "scan"):
+        events.filter(type=kind).write_csv(tmp_path / f"{kind}.csv")
+    words = [word for name, value in COLUMNS.items() for word in (f"--{name.replace('_', '-')}", value)]
+    words += ["--until", UNTIL, "--out", tmp_path / "log.csv"]
+
+    def prepare(kind):
+        tables = f"{kind}={tmp_path / 'scan.csv'}", f"conversion={tmp_path / 'order.csv'}"
+        return command("prepare", tmp_path / "arms.csv", *tables, *words)
+
+    refused = prepare("click")
+    assert refused.status == 2
+    assert "15 of the 15 rows" in refused.err and "redemption=FILE" in refused.err
+    assert not (tmp_path / "log.csv").exists()
+    assert prepare("redemption").status == 0
+    assert pl.read_csv(tmp_path / "log.csv")["engaged"].sum() == 15
+
+
+def test_an_engagement_that_never_happens_is_refused():
+    with pytest.raises(tl.InputError, match="No event is of the kind 'click'"):
+        tl.prepare(*till_log("redeemed"), **COLUMNS, event="type", engagement="click", until=UNTIL)

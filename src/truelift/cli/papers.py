@@ -22,7 +22,10 @@ def prepare(
     ],
     events: Annotated[
         list[str],
-        f.Argument(metavar="EVENTS...", help="One table, or exposure=FILE click=FILE conversion=FILE."),
+        f.Argument(
+            metavar="EVENTS...",
+            help="One table, or KIND=FILE for exposure, click, redemption and conversion.",
+        ),
     ],
     id: Annotated[str, f.flag("COL", "The person, in every table.", "--id")],
     treatment: Annotated[str, f.flag("COL", "The arm.")],
@@ -39,8 +42,12 @@ def prepare(
         f.Texts, f.flag("KIND=WORD", "What --event calls a kind, as in conversion=signup.")
     ] = None,
     engagement: Annotated[
-        str, f.flag("click|exposure", "What counts as engaging. Default: click.")
-    ] = "click",
+        str | None,
+        f.flag(
+            "click|redemption|exposure",
+            "What counts as engaging. Default: redemption if there is one, else click.",
+        ),
+    ] = None,
     timezone: Annotated[str | None, f.flag("NAME", "The zone of times that state none.")] = None,
     until: Annotated[
         str | None, f.flag("TIME", "When the events were exported. Default: the last one.")
@@ -48,9 +55,11 @@ def prepare(
     as_json: f.Json = False,
 ) -> None:
     """Turn assignments and timestamped events into a campaign log."""
+    from truelift.data.events import KINDS
+
     f.check_table(out, assignments)
     by_kind = _pairs(events)
-    if len(events) > 1 and len(by_kind.keys() & {"exposure", "click", "conversion"}) < len(events):
+    if len(events) > 1 and len(by_kind.keys() & KINDS.keys()) < len(events):
         raise InputError(
             "Give one table of events (a folder or a quoted glob will do), or KIND=FILE for each kind."
         )

@@ -104,7 +104,7 @@ def prepare(
     value: str | None = None,
     control: object = None,
     labels: Mapping[str, str] | None = None,
-    engagement: str = "click",
+    engagement: str | None = None,
     timezone: str | None = None,
     until: str | dt.datetime | None = None,
     reading: Reading | None = None,
@@ -113,7 +113,7 @@ def prepare(
 
     Args:
         assignments: Who was put in which arm, and when. Its other columns become features.
-        events: One table, or a table for each of `exposure`, `click` and `conversion`.
+        events: One table, or a table for each of `exposure`, `click`, `redemption` and `conversion`.
         id: The person, in every table.
         treatment: The arm, in the assignments.
         assigned_at: When the row was assigned.
@@ -124,16 +124,18 @@ def prepare(
         value: A conversion's revenue.
         control: The arm that got nothing, where its label does not make that plain.
         labels: What the event column calls each kind, where that is not a usual word.
-        engagement: Which kind counts as engaging: `click` or `exposure`.
+        engagement: Which kind counts as engaging: `click`, `redemption` or `exposure`. By default, a
+            redemption if there are any, and otherwise a click. Only a redemption may follow the conversion.
         timezone: The zone of times that state none.
         until: When the events were exported. By default, at the last of them.
         reading: Settles what a file leaves ambiguous.
     """
     span, clock, keys = _span(window), Clock(timezone), [id, *([item] if item else [])]
-    if engagement not in ("click", "exposure"):
-        raise InputError(f"--engagement must be click or exposure here; got {engagement!r}.")
+    if engagement not in (None, "click", "redemption", "exposure"):
+        raise InputError(f"--engagement must be click, redemption or exposure here; got {engagement!r}.")
     table = open_table(assignments, [*keys, treatment, assigned_at], reading)
     happened, paths = read_events(events, keys, time, event, value, labels or {}, clock, reading)
+    engagement = _engaging_kind(engagement, set(happened[KIND].drop_nulls().unique()))
     assigned = read_assignments(table, keys, treatment, assigned_at, clock)
     end = happened[AT].max() if until is None else clock.read(pl.Series("--until", [until]), table.reading)[0]
     clock.check()
@@ -165,7 +167,11 @@ def prepare(
         __revenue=of_kind("conversion", VALUE).sum(),
     )
     rows = closed.join(did, ROW, "left").sort(ROW)
-    late = (pl.col("__first") > pl.col("__last")).fill_null(False)
+    # A till often stamps a redemption just after its order, whereas a click cannot cause an earlier one.
+    late = (pl.col("__first") > pl.col("__last")).fill_null(False) & (engagement != "redemption")
+    _check_order(
+        rows.drop_nulls("__first").select(late=late, converted=pl.col("__last").is_not_null()), engagement
+    )
     results = {
         "engaged": (pl.col("__first").is_not_null() & ~late).cast(pl.Int8),
         "converted": pl.col("__last").is_not_null().cast(pl.Int8),
@@ -179,6 +185,36 @@ def prepare(
         "engaged_only_after_converting": rows.select(late.sum()).item(),
     }
     return Prepared(log, counts, _groups(log, treatment, control, counts), table.kind, [*table.paths, *paths])
+
+
+def _engaging_kind(chosen: str | None, kinds: set[str]) -> str:
+    if chosen and chosen not in kinds:
+        raise InputError(
+            f"No event is of the kind {chosen!r}, only {quoted(sorted(kinds))}. Choose another --engagement, "
+            f"or name it with --label {chosen}=WORD."
+        )
+    if not chosen and {"click", "redemption"} <= kinds:
+        notice("Redemptions count as engaging, and clicks do not. For clicks, give --engagement click.")
+    return chosen or ("redemption" if "redemption" in kinds else "click")
+
+
+def _check_order(engaged: pl.DataFrame, kind: str) -> None:
+    """Engagements dropped for following the conversion cost nothing in the log, which overstates profit."""
+    late, converted = engaged.sum().row(0)
+    fix = (
+        "If these are redemptions, whose order does not matter, give them as redemption=FILE or "
+        "--label redemption=WORD, with --engagement redemption. Otherwise check the tables' clocks and zones."
+    )
+    if 2 * late > len(engaged):
+        raise InputError(
+            f"On {late:,} of the {counted(len(engaged))} that engaged, the first {kind} comes after the last "
+            f"conversion, so they would count as not engaged. {fix}"
+        )
+    if 2 * late > converted:
+        notice(
+            f"On {late:,} of the {counted(converted)} that engaged and converted, the first {kind} comes "
+            f"after the last conversion, so they count as not engaged. {fix}"
+        )
 
 
 def _span(window: str | dt.timedelta) -> dt.timedelta:

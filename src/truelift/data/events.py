@@ -18,7 +18,8 @@ from truelift.feedback import InputError, counted, notice, quoted
 
 KINDS = {
     "exposure": ("exposure", "exposed", "impression", "view"),
-    "click": ("click", "clicked", "redemption", "redeemed"),
+    "click": ("click", "clicked"),
+    "redemption": ("redemption", "redeemed", "redeem"),
     "conversion": ("conversion", "converted", "purchase", "order", "install", "download"),
 }
 START, AT, KIND, VALUE = "__start__", "__at__", "__kind__", "__value__"
