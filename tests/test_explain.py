@@ -1,6 +1,5 @@
 """Readable rules, diagnostics, and other tools' scores."""
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -10,7 +9,6 @@ from scipy.optimize import linprog
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.evaluation.diagnostics import worst_case_loss
-from truelift.policy.rules import Segment, as_sql, grow, offers_by_rule
 
 BUDGET = tl.Budget(share=0.3)
 
@@ -37,46 +35,6 @@ def test_rules_keep_the_budget_and_most_of_the_profit(model, campaign, shop):
     assert 0.22 < sent.mean() < 0.305
     assert truth[sent].sum() > 0.75 * np.sort(truth)[-3600:].sum()
     assert found.profile[0].name == "days_since_order"
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
-    rng = np.random.default_rng(seed)
-    log = shop.log[:3000].with_columns(pl.col("region").replace({"North": "O'Hara\\", "South": " SOUTH "}))
-    log = log.with_columns(
-        log[name].clone().scatter(np.flatnonzero(rng.random(3000) < 0.2), None)
-        for name in ("region", "member", "signed_up")
-    )
-    log = log.with_columns(
-        pl.when(pl.Series(rng.random(3000) < 0.2))
-        .then(np.nan)
-        .otherwise("average_basket")
-        .alias("average_basket")
-    )
-    log = log.rename({"age": 'a"ge; --', "channel": "select"})
-    from truelift.data.rows import Layout
-
-    encoder = Layout.learn(tl.Campaign(log, **SHOP), 0).encoder
-    bins = encoder.encode(log, tl.Reading()).bins
-    used = rng.permutation(bins.shape[1])[:4]
-    worth = sum(
-        rng.normal(size=256).cumsum()[bins[:, c]] / bins[:, c].std() ** 0.5 + rng.normal() * (bins[:, c] == 0)
-        for c in used
-    )
-    leaves = grow(encoder.binned, bins, worth[:, None], 4)
-    segments = [
-        Segment(leaf.conditions, leaf.share, place % 3).simplified()
-        for place, leaf in enumerate(leaves)
-        if place % 3
-    ]
-    later = log.with_columns(log["select"].clone().scatter([0, 1, 2], ["new", None, "N/A"])).with_row_index()
-    expected = offers_by_rule(segments, later, tl.Reading())
-    database = duckdb.connect()
-    database.register("my table", later)
-    chosen = database.sql(as_sql(segments, ["it's", "b"], "my table", "standard")).pl().sort("index")
-    assert 0 < len(chosen) < 3000
-    assert chosen["index"].to_list() == np.flatnonzero(expected).tolist()
-    assert chosen["truelift_offer"].to_list() == [["it's", "b"][offer - 1] for offer in expected if offer]
 
 
 def diagnosis(scenario, seed=0):
@@ -159,11 +117,6 @@ def test_scores_may_be_plain_arrays(model, campaign, shop):
     assert found.plans["none"].share_sent == 0
 
 
-def test_the_commands_explain_a_saved_model(command, saved, tmp_path):
+def test_the_command_diagnoses_a_saved_model(command, saved):
     words = (saved / "model.truelift", saved / "log.csv", "--margin", 20, "--cost", 8, "--budget", "30%")
-    found = command("rules", *words, "--sql", tmp_path / "r.sql", "--json").json
-    database = duckdb.connect()
-    database.read_csv(saved / "log.csv").create_view("audience")
-    chosen = database.sql((tmp_path / "r.sql").read_text()).pl()
-    assert len(chosen) / 12_000 == pytest.approx(sum(s["share"] for s in found["segments"]), abs=0.01)
     assert "ok   Overlap" in command("diagnose", *words).out

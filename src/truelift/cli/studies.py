@@ -20,7 +20,9 @@ def rules(
     depth: Annotated[int, f.flag("N", "The most conditions in a rule. Default: 3.")] = 3,
     sql: Annotated[Path | None, f.flag("FILE", "Write the rules as a query.", "--sql")] = None,
     table: Annotated[str, f.flag("NAME", "The query's table. Default: audience.")] = "audience",
-    dialect: Annotated[str, f.flag("NAME", "standard (default), mysql, bigquery or spark.")] = "standard",
+    dialect: Annotated[
+        str, f.flag("NAME", "standard (default), bigquery, duckdb, mysql, postgres, snowflake or spark.")
+    ] = "standard",
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""A shallow tree in the user's own column names, as words, as a filter and as SQL."""
+"""A shallow tree in the user's own column names, as words and as a filter."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ import numpy as np
 import polars as pl
 
 from truelift.cells import Array
+from truelift.data import ages
 from truelift.data.features import MISSING, OTHER, Column
-from truelift.data.values import BLANK, NO, YES, Reading
+from truelift.data.values import Reading
 from truelift.feedback import InputError
 
 _LEAST_SHARE = 0.02
 _LEAST_GAIN = 0.01  # Of the variance that a split must explain.
 _EPOCH = dt.datetime(1970, 1, 1)
-DIALECTS = ("standard", "mysql", "bigquery", "spark")
+_DAY_ROUNDING = 2e-11  # Days are floats, so two equal times can differ by this much.
 
 
 @dataclass(frozen=True)
 class Condition:
-    """A number or date is at most `cut`, or a label is among `labels`; or the opposite, if `negated`.
+    """A number, date or age is at most `cut`, or a label is among `labels`; or the opposite, if `negated`.
 
     `blank` says whether a missing value passes, after any negation.
     """
@@ -38,8 +39,29 @@ class Condition:
     def opposite(self) -> Condition:
         return replace(self, negated=not self.negated, blank=not self.blank)
 
+    @property
+    def is_flag(self) -> bool:
+        """Whether it asks yes or no."""
+        column = self.column
+        return self.cut is not None and column.kind == "number" and column.is_flag and _is_whole(column)
+
+    @property
+    def seconds(self) -> int:
+        """The cut of a date or an age. Every database can count in whole seconds."""
+        return round((self.cut or 0) * 86_400)
+
+    @property
+    def moment(self) -> dt.datetime:
+        """The cut of a date, in UTC."""
+        return _EPOCH + dt.timedelta(seconds=self.seconds)
+
     def holds(self, parsed: pl.Series) -> Array:
-        inside = parsed.is_in(self.labels) if self.cut is None else parsed <= self.cut
+        if self.cut is None:
+            inside = parsed.is_in(self.labels)
+        elif self.column.kind == "number":
+            inside = parsed <= self.cut
+        else:
+            inside = parsed <= self.seconds / 86_400 + _DAY_ROUNDING
         return (inside != self.negated).fill_null(self.blank).to_numpy()
 
     def holds_for_bins(self) -> Array:
@@ -52,68 +74,19 @@ class Condition:
         passes[MISSING] = self.blank
         return passes
 
-    def _cut(self) -> str:
-        cut = float(self.cut or 0)
-        if self.column.kind == "date":
-            return str(_EPOCH + dt.timedelta(days=cut))
-        return repr(cut).removesuffix(".0")
-
     def __str__(self) -> str:
-        name = self.column.name
+        name, kind = self.column.name, self.column.kind
         if self.cut is None and not self.labels:
             return f"{name} is {'' if self.blank else 'not '}blank"
         if self.cut is None:
             text = f"{name} is {'not ' * self.negated}{' or '.join(self.labels)}"
-        elif self.column.is_flag:
+        elif self.is_flag:
             text = f"{name} is {'yes' if self.negated else 'no'}"
         else:
-            text = f"{name} {'>' if self.negated else '<='} {self._cut().removesuffix(' 00:00:00')}"
+            cut = str(self.moment).removesuffix(" 00:00:00") if kind == "date" else str(self.cut)
+            relation = ">" if self.negated else "<="
+            text = f"{'days since ' * (kind == 'age')}{name} {relation} {cut.removesuffix('.0')}"
         return text + " (or blank)" * bool(self.blank and np.asarray(self.column.shares)[MISSING])
-
-    def sql(self, dialect: str) -> str:
-        name, (text, timestamp) = identifier(self.column.name, dialect), _TYPES[dialect]
-        key = f"LOWER(TRIM(CAST({name} AS {text})))"
-        relation = ">" if self.negated else "<="
-
-        def among(words: Sequence[str], negated: bool = False) -> str:
-            return f"{key} {'NOT ' * negated}IN ({', '.join(literal(word, dialect) for word in words)})"
-
-        if self.column.kind == "label":
-            known, test = (among(BLANK, True), among(self.labels, self.negated) if self.labels else "")
-        elif self.column.kind == "date":
-            known, test = (
-                f"{name} IS NOT NULL",
-                f"CAST({name} AS {timestamp}) {relation} TIMESTAMP '{self._cut()}'",
-            )
-        elif self.column.is_flag:
-            yes, no = ("1.0", *YES), ("0.0", *NO)
-            known, test = among(yes + no), among(yes if self.negated else no)
-        else:  # Times zero, neither a null nor a NaN equals zero.
-            known, test = f"{name} * 0 = 0", f"{name} {relation} {self._cut()}"
-        if self.cut is None and not self.labels:
-            test = str(self.negated).upper()
-        return f"CASE WHEN {known} THEN {test} ELSE {str(self.blank).upper()} END"
-
-
-_TYPES = {
-    "standard": ("VARCHAR", "TIMESTAMP"),
-    "mysql": ("CHAR", "DATETIME"),
-    "bigquery": ("STRING", "TIMESTAMP"),
-    "spark": ("STRING", "TIMESTAMP"),
-}
-
-
-def identifier(name: str, dialect: str) -> str:
-    if dialect == "bigquery":
-        return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
-    mark = '"' if dialect == "standard" else "`"
-    return mark + name.replace(mark, 2 * mark) + mark
-
-
-def literal(text: str, dialect: str) -> str:
-    if dialect in ("standard", "mysql"):
-        return "'" + text.replace("\\", "\\" if dialect == "standard" else "\\\\").replace("'", "''") + "'"
-    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
 @dataclass(frozen=True)
@@ -148,68 +121,87 @@ class Segment:
         return inside
 
 
-def offers_by_rule(segments: Sequence[Segment], frame: pl.DataFrame, reading: Reading) -> Array:
-    """Each raw row's offer under the segments."""
+def offers_by_rule(
+    segments: Sequence[Segment], frame: pl.DataFrame, reading: Reading, as_of: str | None = None
+) -> Array:
+    """Each raw row's offer under the segments. Ages are counted up to `as_of`, a column or a date."""
+    present = ages.present_day(_needed_as_of(segments, as_of), frame, reading)
     offer = np.zeros(len(frame), np.int8)
     for segment in segments:
         inside = np.ones(len(frame), bool)
         for condition in segment.conditions:
-            inside &= condition.holds(condition.column.parse(frame[condition.column.name], reading))
+            inside &= condition.holds(condition.column.parse(frame[condition.column.name], reading, present))
         offer[inside] = segment.offer
     return offer
 
 
-def as_sql(segments: Sequence[Segment], offers: Sequence[str], table: str, dialect: str) -> str:
-    if dialect not in DIALECTS:
-        raise InputError(f"--dialect must be one of {', '.join(DIALECTS)}; got {dialect!r}.")
-    tests = ["\n      AND ".join(c.sql(dialect) for c in s.conditions) or "TRUE" for s in segments]
-    cases = "".join(
-        f"\n    WHEN {test}\n    THEN {literal(offers[s.offer - 1], dialect)}"
-        for test, s in zip(tests, segments, strict=True)
-    )
-    source = ".".join(identifier(part, dialect) for part in table.split("."))
-    choice = f"CASE{cases}\n  END" if cases else "NULL"
-    return (
-        f"SELECT * FROM (\n  SELECT t.*, {choice} AS truelift_offer\n  FROM {source} t\n) chosen\nWHERE "
-        "truelift_offer IS NOT NULL"
-    )
+def as_sql(
+    segments: Sequence[Segment], offers: Sequence[str], table: str, dialect: str, as_of: str | None = None
+) -> str:
+    """A query for the rows that `offers_by_rule` gives an offer."""
+    from truelift.policy import sql  # sqlglot is slow to import.
+
+    return sql.query(segments, offers, table, dialect, _needed_as_of(segments, as_of))
 
 
-def grow(columns: Sequence[Column], bins: Array, worth: Array, depth: int) -> list[Segment]:
-    """The leaves of a regression tree on what each send is worth, shaped (rows, offers)."""
-    least, spread = max(1, _LEAST_SHARE * len(bins)), worth.var(axis=0).sum() * len(bins)
+def _needed_as_of(segments: Sequence[Segment], as_of: str | None) -> str | None:
+    """None where no rule asks for an age."""
+    aged = [c.column.name for segment in segments for c in segment.conditions if c.column.kind == "age"]
+    if aged and as_of is None:
+        raise InputError(
+            f"A rule counts the days since {aged[0]!r}. Give the date to count to, with --as-of."
+        )
+    return as_of if aged else None
+
+
+def grow(
+    columns: Sequence[Column], bins: Array, worth: Array, depth: int, weight: Array | None = None
+) -> list[Segment]:
+    """The leaves of a regression tree on what each send is worth, shaped (rows, offers).
+
+    `weight` is how many people each row stands for. Shares and splits count people.
+    """
+    people = np.ones(len(bins)) if weight is None else np.asarray(weight, float)
+
+    def centred(rows: Array) -> Array:
+        return worth[rows] - np.average(worth[rows], axis=0, weights=people[rows])
+
+    everyone = np.arange(len(bins))
+    least, spread = _LEAST_SHARE * people.sum(), (people @ centred(everyone) ** 2).sum()
 
     def leaves(rows: Array, conditions: tuple[Condition, ...]) -> Iterator[Segment]:
         splits: list[tuple[float, int, Condition]] = []
         if len(conditions) < depth:
-            own = worth[rows] - worth[rows].mean(axis=0)
+            residuals, row_people = centred(rows), people[rows]
             splits = [
-                (g, p, c)
-                for p, column in enumerate(columns)
-                for g, c in _splits(column, bins[rows, p], own, least)
+                (gain, place, condition)
+                for place, column in enumerate(columns)
+                for gain, condition in _splits(column, bins[rows, place], residuals, row_people, least)
             ]
         gain, place, condition = max(splits, key=lambda split: split[0], default=(0.0, 0, None))
         if condition is None or gain <= _LEAST_GAIN * spread + 1e-20:
-            yield Segment(conditions, len(rows) / len(bins))
+            yield Segment(conditions, float(people[rows].sum() / people.sum()))
             return
         inside = condition.holds_for_bins()[bins[rows, place]]
         yield from leaves(rows[inside], (*conditions, condition))
         yield from leaves(rows[~inside], (*conditions, condition.opposite()))
 
-    return list(leaves(np.arange(len(bins)), ()))
+    return list(leaves(everyone, ()))
 
 
-def _splits(column: Column, bins: Array, centred: Array, least: float) -> Iterator[tuple[float, Condition]]:
-    """The best splits of a column, with blanks on either side."""
-    counts = np.bincount(bins, minlength=column.size)
-    sums = np.array([np.bincount(bins, offer, column.size) for offer in centred.T]).T
+def _splits(
+    column: Column, bins: Array, residuals: Array, people: Array, least: float
+) -> Iterator[tuple[float, Condition]]:
+    """The best splits of a column, with blanks on either side, and at least `least` people on each."""
+    counts, everyone = np.bincount(bins, people, column.size), people.sum()
+    sums = np.array([np.bincount(bins, people * offer, column.size) for offer in residuals.T]).T
 
     def best(order: Array) -> Iterator[tuple[float, int, bool]]:
         for blank in (False, True) if counts[MISSING] else (False,):
             n = np.r_[0, counts[order].cumsum()] + blank * counts[MISSING]
             total = np.vstack([0 * sums[0], sums[order].cumsum(axis=0)]) + blank * sums[MISSING]
-            gains = (total**2).sum(axis=1) * len(bins) / (n * (len(bins) - n)).clip(1)
-            gains[np.minimum(n, len(bins) - n) < least] = 0
+            gains = (total**2).sum(axis=1) * everyone / (n * (everyone - n)).clip(least**2)
+            gains[np.minimum(n, everyone - n) < least] = 0
             yield float(gains.max()), int(gains.argmax()), blank
 
     if column.edges is not None:
@@ -232,6 +224,13 @@ def _splits(column: Column, bins: Array, centred: Array, least: float) -> Iterat
     )
 
 
+def _is_whole(column: Column) -> bool:
+    """Whether the log held only whole numbers. Edges lie midway between its values."""
+    return bool((np.asarray(column.edges) % 0.5 == 0).all()) and all(
+        end % 1 == 0 for end in column.span or ()
+    )
+
+
 def _readable(column: Column, place: int) -> float:
     """The roundest number that splits the bins as this edge does."""
     edges = np.asarray(column.edges)
@@ -242,7 +241,7 @@ def _readable(column: Column, place: int) -> float:
         else high - (edges[1] - high if len(edges) > 1 else max(abs(high), 1))
     )
     if column.size < 200:  # Each bin is one value, and the cut must not pass under it.
-        if (edges % 0.5 == 0).all() and math.floor(high) > low:
+        if _is_whole(column) and math.floor(high) > low:
             return math.floor(high)
         low = high - (high - low) / 50
     for digits in range(1, 17):
