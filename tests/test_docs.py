@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import needs
 import pytest
 
 import truelift as tl
@@ -14,6 +15,7 @@ from truelift.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NETWORK = re.compile(r"\b(CFMTL|GCI|NCF)\b|--method (cf-mtl|gci)|--learner ncf|truelift reproduce")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
@@ -36,6 +38,10 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch, request):
     monkeypatch.setenv("MPLBACKEND", "Agg")
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
+        if NETWORK.search(code):
+            needs.skip_for(needs.NO_TORCH)
+        if "pyspark" in code:
+            needs.skip_for(needs.lacks_package("pyspark") or needs.lacks_java())
         if language == "python":
             exec(code, names)
         else:

@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
+import needs
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from conftest import SIMULATED, covers
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import ExtraTreesRegressor
@@ -16,7 +16,6 @@ import truelift as tl
 from truelift.cells import STRATA
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.models.fitting import METHODS, method_named
-from truelift.models.neural import losses
 
 COUPON, BUDGET = tl.Coupon(margin=1, cost=0.2), tl.Budget(share=0.3)
 STRONG = {"rows": 6000, "features": 8, "buy_rate": 0.2, "take_rate": 0.4, "effect": 1.5}
@@ -41,6 +40,8 @@ def world(request):
 @pytest.mark.parametrize("name", METHODS)
 def test_the_contract(name, world, tmp_path):
     world, campaign = world
+    if name in ("cf-mtl", "gci") or (name != "auto" and "user" in world.log.columns):
+        needs.skip_for(needs.NO_TORCH)
     model = tl.fit(campaign, name, seed=1)
     scores = tl.score(model, world.audience)
 
@@ -88,11 +89,12 @@ def test_baselines_are_blind_to_who_redeems(plain):
         tl.CFOR(LogisticRegression()),
         tl.CFDR(Ridge()),
         tl.CFIPS(LGBMRegressor(n_estimators=5, verbose=-1)),
-        tl.CFOR(tl.NCF()),
+        pytest.param("ncf", marks=needs.torch),
     ],
 )
 def test_plain_learners_are_saved_without_pickle(method, plain, tmp_path):
     world, campaign = plain
+    method = tl.CFOR(tl.NCF()) if method == "ncf" else method
     model = method.fit(campaign)
     model.save(tmp_path / "m")
     scores = tl.score(tl.load(tmp_path / "m"), world.audience)
@@ -110,7 +112,7 @@ def test_any_other_learner_works_but_is_refused_on_saving(plain, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("name", ["auto", "cf-mtl", "gci"])
+@pytest.mark.parametrize("name", ["auto", *(pytest.param(n, marks=needs.torch) for n in ("cf-mtl", "gci"))])
 def test_a_stranger_is_scored_by_features_and_like_the_crowd(name):
     rng = np.random.default_rng(0)
     user, sent, luck = rng.integers(0, 300, 12_000), rng.random(12_000) < 0.5, rng.random(12_000)
@@ -122,7 +124,12 @@ def test_a_stranger_is_scored_by_features_and_like_the_crowd(name):
     assert tl.score(model, strangers)["uplift"].to_list() == pytest.approx([0.3, 0], abs=0.1)
 
 
+@needs.torch
 def test_the_entire_space_loss_is_the_papers():
+    import torch
+
+    from truelift.models.neural import losses
+
     rng, weights = np.random.default_rng(0), [5, 1, 2, 3, 4, 6]
     outputs = rng.normal(size=(6, 7))
     cells = [(1, 0, 0), (1, 0, 1), (1, 1, 0), (1, 1, 1), (0, 0, 1), (0, 0, 0)]
@@ -143,6 +150,7 @@ def test_the_entire_space_loss_is_the_papers():
     assert loss[0].tolist() == pytest.approx(expected, rel=1e-3)
 
 
+@needs.torch
 def test_without_the_control_terms_cf_mtl_cannot_find_the_free_riders():
     log = simulate(Scenario(**STRONG | {"effect": 0, "rows": 12_000}, shape="linear")).log
     campaign = tl.Campaign(log, **SIMULATED)
@@ -153,9 +161,13 @@ def test_without_the_control_terms_cf_mtl_cannot_find_the_free_riders():
     assert full > 0.8 > 0.65 > ablated  # Every engaged buyer here is a free rider.
 
 
-def test_flags_choose_settings_and_refuse_those_that_do_not_apply():
+@needs.torch
+def test_flags_choose_settings():
     assert method_named("cf-mtl", "paper", device="cpu") == tl.CFMTL.paper(device="cpu")
     assert method_named("dr", "paper").learner == tl.NCF.paper()
+
+
+def test_flags_that_do_not_apply_are_refused():
     for name, settings in (
         ("auto", {"device": "cpu"}),
         ("gci", {"preset": "paper"}),
@@ -165,6 +177,7 @@ def test_flags_choose_settings_and_refuse_those_that_do_not_apply():
             method_named(name, **settings)
 
 
+@needs.torch
 def test_only_training_a_network_needs_torch(plain, tmp_path):
     world, campaign = plain
     tl.fit(campaign, "gci").save(tmp_path / "m")
@@ -177,9 +190,12 @@ sys.exit("torch" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs.torch
 @pytest.mark.parametrize("method", [tl.CFMTL, tl.GCI])
 def test_a_gpu_learns_what_a_cpu_does(method, plain):
+    import torch
+
+    needs.skip_for(None if torch.cuda.is_available() else "needs a GPU")
     world, campaign = plain
     cpu, gpu, again = (
         tl.score(method(device=d).fit(campaign), world.audience)["uplift"] for d in ("cpu", "cuda", "auto")

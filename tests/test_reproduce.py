@@ -1,5 +1,6 @@
 import zipfile
 
+import needs
 import numpy as np
 import polars as pl
 import pytest
@@ -46,6 +47,7 @@ def test_every_official_format_gives_the_same_ratings(ratings, tmp_path):
         assert read_ratings(path).equals(read_ratings(ratings)), path.name
 
 
+@needs.torch
 def test_the_protocol_labels_and_assigns_either_way(ratings):
     code = build(read_ratings(ratings)).pairs
     text = build(read_ratings(ratings), labels="text", assignment="random").pairs
@@ -75,6 +77,7 @@ def test_watch_ratios_are_sampled(ratings):
     assert len(pairs) == pytest.approx(1.8 * 0.2 * 6000, rel=0.1)
 
 
+@needs.torch
 def test_the_command_writes_every_table_and_figure(ratings, command, tmp_path):
     ratings.write_csv(tmp_path / "ratings.csv")
     words = "--assignment", "random", "--preset", "default", "--out", tmp_path / "out", "--json"

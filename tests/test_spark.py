@@ -5,12 +5,15 @@ import signal
 import sys
 from pathlib import Path
 
+import needs
 import polars as pl
 import pytest
 from conftest import COUPON, SHOP, leaves
 
 import truelift as tl
 
+if lack := needs.lacks_package("pyspark") or needs.lacks_java():
+    pytest.skip(lack, allow_module_level=True)
 pyspark = pytest.importorskip("pyspark")
 pytestmark = pytest.mark.xdist_group("spark")
 BUDGET = tl.Budget(share=0.3)
