@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -23,6 +25,18 @@ Fitted: TypeAlias = Callable[[Features], Array]
 
 _PRIOR_ROWS = 20
 _ID_FOLDS = 5
+_THREAD_SETTINGS = ("n_jobs", "num_thread", "num_threads", "nthread", "nthreads")
+
+
+def _openmp_limit() -> AbstractContextManager[object]:
+    """One OpenMP thread on macOS.
+
+    There torch, LightGBM and scikit-learn each load their own OpenMP, and with two of them loaded
+    the worker threads that one starts can crash the process.
+    """
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, user_api="openmp") if sys.platform == "darwin" else nullcontext()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,11 +124,10 @@ class LearnerFit:
         matrix = np.hstack([self.dense(x.bins), self.ids(x.ids)])
         if not len(x) or isinstance(self.learned, Linear | BoosterText):
             return self.learned(matrix) if len(x) else np.zeros(0)
-        return (
-            self.learned.predict_proba(matrix)[:, 1]
-            if hasattr(self.learned, "predict_proba")
-            else self.learned.predict(matrix)
-        )
+        with _openmp_limit():
+            if hasattr(self.learned, "predict_proba"):
+                return self.learned.predict_proba(matrix)[:, 1]
+            return self.learned.predict(matrix)
 
 
 @dataclass(frozen=True)
@@ -136,7 +149,8 @@ class BoosterText:
     def _booster(self) -> Any:
         import lightgbm
 
-        return lightgbm.Booster(model_str=self.text)
+        with _openmp_limit():
+            return lightgbm.Booster(model_str=self.text)
 
     def __call__(self, matrix: Array) -> Array:
         return np.asarray(self._booster.predict(matrix, num_threads=1))
@@ -178,9 +192,9 @@ def _regress_one(
             boost(labels, scale.extend(x, id_values).bins, target - mean, weight, rng, proof=0),
         )
     dense = Dense.of(encoder)
-    return LearnerFit(
-        dense, ids, _portable(_fit(learner, np.hstack([dense(x.bins), id_values]), target, weight, rng))
-    )
+    with _openmp_limit():
+        learned = _portable(_fit(learner, np.hstack([dense(x.bins), id_values]), target, weight, rng))
+    return LearnerFit(dense, ids, learned)
 
 
 def _fit(learner: Any, matrix: Array, target: Array, weight: Array, rng: np.random.Generator) -> Any:
@@ -193,6 +207,8 @@ def _fit(learner: Any, matrix: Array, target: Array, weight: Array, rng: np.rand
         name for name, value in own.get_params().items() if name.endswith("random_state") and value is None
     ]
     own.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+    if sys.platform == "darwin":  # LightGBM's own count of threads overrides `_openmp_limit`.
+        own.set_params(**{name: 1 for name in own.get_params() if name.endswith(_THREAD_SETTINGS)})
     if is_classifier(own) and (target.dtype != bool or not hasattr(own, "predict_proba")):
         raise InputError(
             f"{type(own).__name__} cannot serve here: IPS and DR regress numbers, and OR needs chances. "

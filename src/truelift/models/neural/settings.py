@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -108,19 +108,17 @@ class NetworkSettings:
             self.device,
         )
         data = (dense(x.bins), x.ids, targets.astype(np.float32), (weight / weight.mean()).astype(np.float32))
-        on_cpu = training.device_named(self.device).type == "cpu"
-        groups = [[own] for own in members] if on_cpu else [members]
 
         def fit(task: tuple[Sequence[Array], np.random.Generator]) -> list[Network]:
-            torch.set_num_threads(1)
+            torch.set_num_threads(1)  # On macOS, more can crash beside LightGBM's OpenMP.
             torch.set_flush_denormal(True)  # Decayed weights would otherwise slow a CPU many times over.
-            trained = training.train(shape, data, task[0], loss, schedule, task[1])
+            trained = training.train(
+                shape, data, task[0], loss, replace(schedule, device=str(device)), task[1]
+            )
             done(len(trained))
             return trained
 
-        threads = torch.get_num_threads()
-        try:
+        with training.turn_on(self.device) as device:
+            groups = [[own] for own in members] if device.type == "cpu" else [members]
             trained = in_parallel(fit, zip(groups, rng.spawn(len(groups)), strict=True))
-        finally:
-            torch.set_num_threads(threads)
         return [Encoded(dense, network) for group in trained for network in group]

@@ -7,7 +7,9 @@ all the folds together, and the whole step is replayed as a CUDA graph.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +21,7 @@ from torch.optim.adam import adam
 from truelift.cells import Array
 from truelift.feedback import InputError
 from truelift.models.neural.network import Architecture, Network
+from truelift.threads import in_parallel
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """From outputs and targets, each row's loss."""
@@ -27,6 +30,9 @@ _HELD_OUT, _MOST_HELD_OUT = 0.1, 30_000
 _LEAST_GAIN = 3e-4  # Of the held-out loss, for a check to count as progress.
 _PRECISION = {"ids": 120.0, "dense": 40.0, "weight": 2.0, "bias": 0.0}
 _COLD = 0.01  # The share of ids hidden in training, so that id 0 learns to stand for a stranger.
+
+_gpu_lock, _threads_lock = threading.Lock(), threading.Lock()
+_threads_before: list[int] = []  # One entry for each fit under way.
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,36 @@ def device_named(name: str) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"--device {name} cannot be used here. Give auto, cpu, cuda or mps.") from error
+
+
+@contextmanager
+def turn_on(name: str) -> Iterator[torch.device]:
+    """A device, for one fit. Fits on several threads share the CPU, but take turns on a GPU.
+
+    A process may capture only one CUDA graph at a time, and MPS aborts if two threads use it at once.
+    """
+    with _threads_restored():
+        if name != "cpu":
+            with _gpu_lock:
+                if (device := device_named(name)).type != "cpu":
+                    yield device
+                    return
+        yield torch.device("cpu")
+
+
+@contextmanager
+def _threads_restored() -> Iterator[None]:
+    """A fit sets torch to one thread for the whole process, so the last fit to end sets it back."""
+    with _threads_lock:
+        # A thread keeps the count that it first saw, so only a new one reads the process's.
+        _threads_before.extend(in_parallel(lambda _: torch.get_num_threads(), [None]))
+    try:
+        yield
+    finally:
+        with _threads_lock:
+            threads = _threads_before.pop()
+            if not _threads_before:
+                torch.set_num_threads(threads)
 
 
 def _lookup(table: Tensor, ids: Tensor) -> Tensor:
@@ -119,7 +155,7 @@ def train(
     for check in range(max(1, schedule.epochs * max(size // batch, 25) // steps)):
         for chosen in torch.stack([queue(steps) for queue in queues], dim=1):
             rows.copy_(chosen)
-            run = run or (_as_graph(step) if device.type == "cuda" else step)
+            run = run or (_as_graph(step, device) if device.type == "cuda" else step)
             run()
         with torch.no_grad():
             for name, w in weights.items() if not check else ():  # Forget the random start.
@@ -184,14 +220,21 @@ def _batches(rows: Tensor, size: int, generator: torch.Generator) -> Callable[[i
     return take
 
 
-def _as_graph(step: Callable[[], None]) -> Any:
-    stream = torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step()
-        step()
-    torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return graph.replay
+def _as_graph(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """Left to itself, torch captures on one stream, of whichever device was current at its first capture."""
+    with torch.cuda.device(device):
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            step()
+            step()
+        torch.cuda.current_stream().wait_stream(stream)
+        # Other threads of the caller's may be using CUDA, which by default would spoil the capture.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            step()
+
+    def replay() -> None:
+        with torch.cuda.device(device):
+            graph.replay()
+
+    return replay
