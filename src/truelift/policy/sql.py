@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from truelift.policy.rules import Condition, Segment
 
 _OFFER, _ROWS = "truelift_offer", "t"
+_LINE = 320  # Wide enough for a list of words, which would otherwise take a line for each.
 _NO_NUMBER = (*values.MISSING, "infinity", "-infinity")
 _ENDINGS = ("", ".", ".0", ".00", ",0", ",00")  # Those that `values.labels` may drop.
 _SPACES = "\t\n\r\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
@@ -69,7 +70,7 @@ def query(
     rows = exp.select(exp.column(exp.Star(), _ROWS), offer).from_(writer.table(table))
     chosen = exp.select("*").from_(rows.subquery("chosen"))
     is_offered = exp.Is(this=exp.column(_OFFER), expression=exp.null()).not_()
-    return chosen.where(is_offered).sql(writer.dialect.name, pretty=True, max_text_width=10**6)
+    return chosen.where(is_offered).sql(writer.dialect.name, pretty=True, max_text_width=_LINE)
 
 
 @dataclass(frozen=True)
@@ -169,11 +170,9 @@ class _Writer:
 
     def flag_test(self, condition: Condition) -> exp.Expr:
         """Through text, the one type that booleans, numbers and words can all be cast to."""
-        passing, failing = (values.YES, values.NO) if condition.negated else (values.NO, values.YES)
-        passing, failing = (
-            (*passing, *_NO_NUMBER * condition.blank),
-            (*failing, *_NO_NUMBER * (not condition.blank)),
-        )
+        yes, no = list(values.YES), list(values.NO)
+        passing, failing = (yes, no) if condition.negated else (no, yes)
+        (passing if condition.blank else failing).extend(_NO_NUMBER)
         key = self.key(condition.column.name, passing + failing)
         number = self.number(self.replace(key.copy(), ",", "."))
         return (
