@@ -13,7 +13,7 @@ from family import Case
 
 import truelift as tl
 from truelift.cells import Cells
-from truelift.data.rows import FIT_ROWS
+from truelift.data.sampling import FIT_ROWS
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.models.model import Model
 

@@ -24,20 +24,20 @@ def test_a_plain_control_is_understood_with_the_right_sign(labels):
 
 
 def test_unclear_arms_ask_for_the_control():
-    with pytest.raises(tl.InputError, match=r"'A', 'B'.*--control"):
+    with pytest.raises(tl.InputError, match=r"'A', 'B'.*`control`"):
         tl.Campaign(relabelled("B", "A"), **SIMULATED)
     assert tl.Campaign(relabelled("B", "A"), **SIMULATED, control="b").arms.offers == ["A"]
 
 
 def test_a_blank_arm_is_refused_unless_it_is_the_control():
-    with pytest.raises(tl.InputError, match=r"blank on 1,000 rows.*--control ''"):
+    with pytest.raises(tl.InputError, match=r"blank on 1,000 rows.*control=''"):
         tl.Campaign(relabelled(None, "off5"), **SIMULATED)
     assert tl.Campaign(relabelled(None, "off5"), **SIMULATED, control="").arms.offers == ["off5"]
 
 
 def test_blank_outcomes_name_the_count_and_the_flag():
     log = table_a().with_columns(bought=pl.when(pl.col("bought") == 1).then(1))
-    with pytest.raises(tl.InputError, match=r"'bought' is blank on 1,400 rows.*--blank-as-zero"):
+    with pytest.raises(tl.InputError, match=r"'bought' is blank on 1,400 rows.*blank_as_zero=True"):
         tl.Campaign(log, **SIMULATED)
     read, clean = (tl.Campaign(log, **SIMULATED, blank_as_zero=True), tl.Campaign(table_a(), **SIMULATED))
     assert tl.strata(read).to_dict() == tl.strata(clean).to_dict()
@@ -50,12 +50,12 @@ def test_blank_engagement_on_a_control_is_zero():
 
 def test_controls_who_engaged_name_the_count_and_the_way_on():
     log = pl.concat([table_a(), pl.DataFrame({"arm": [0] * 3, "engaged": 1, "bought": 0}).cast(pl.Int64)])
-    with pytest.raises(tl.InputError, match=r"3 control rows engaged.*--ignore engaged"):
+    with pytest.raises(tl.InputError, match=r"3 control rows engaged.*ignore=\['engaged'\]"):
         tl.Campaign(log, **SIMULATED)
 
 
 def test_an_amount_as_the_outcome_shows_values_and_points_to_revenue():
-    with pytest.raises(tl.InputError, match=r"'12\.5'.*--revenue"):
+    with pytest.raises(tl.InputError, match=r"'12\.5'.*`revenue`"):
         tl.Campaign(table_a().with_columns(pl.col("bought") * 12.5), **SIMULATED)
 
 
@@ -97,7 +97,7 @@ LEAKS = {
 @pytest.mark.parametrize("name", LEAKS)
 def test_a_column_measured_after_treatment_is_refused_unless_asked_for(shop, name):
     log = shop.log.with_columns(LEAKS[name].alias(name))
-    with pytest.raises(tl.InputError, match=rf"'{name}'.*after treatment.*--ignore"):
+    with pytest.raises(tl.InputError, match=rf"'{name}'.*after treatment.*ignore="):
         tl.fit(tl.Campaign(log, **SHOP))
     assert tl.fit(tl.Campaign(log, **SHOP, features=[name])).features == [name]
 

@@ -92,7 +92,7 @@ def test_the_demo_shows_the_truth_inside_its_interval(command, tmp_path):
     [
         (("--margin", "profit"), "no column 'profit'"),
         (("--margin", "30%"), "--revenue"),
-        (("--margin", 1, "--budget", "0.3"), "A share is 30%"),
+        (("--margin", 1, "--budget", "0.3"), "Write 30% for the share"),
         (("--margin", 1, "--budget", "lots"), "--budget"),
         (("--margin", -1), "zero or more"),
         (("--margin", 1, "--spend", 50), "the offer is free"),

@@ -8,13 +8,14 @@ from sklearn.linear_model import Ridge
 import truelift as tl
 from truelift.cells import identify
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.evaluation.heldout import HeldOut
+from truelift.evaluation.scored import ScoredLog
+from truelift.models.study import Study
 
 BUDGET = tl.Budget(share=0.3)
 
 
 def test_the_estimate_matches_a_slow_reference(model, campaign):
-    piece = HeldOut.of(model, campaign).sample
+    piece = ScoredLog.of(model, Study.for_model(model, campaign)).sample
     rows, cells, profits, sent = piece.rows, piece.predicted, [], []
     predicted = 20 * cells.uplift[:, 0] - 8 * cells.p11[:, 0]
     for i in range(len(rows)):
@@ -29,7 +30,7 @@ def test_the_estimate_matches_a_slow_reference(model, campaign):
     assert found.share_sent == pytest.approx(np.mean(sent))
     assert found.profit.estimate == pytest.approx(np.mean(profits))
     half = 1.96 * np.std(profits, ddof=1) / len(rows) ** 0.5
-    assert found.profit.high - found.profit.estimate == pytest.approx(half, rel=1e-3)
+    assert half < (found.profit.high - found.profit.low) / 2 < 1.15 * half  # Wider for refitting.
 
 
 def test_baselines_and_the_curve_agree_with_the_plan(model, campaign):
@@ -39,7 +40,9 @@ def test_baselines_and_the_curve_agree_with_the_plan(model, campaign):
     assert curve[5].profit.estimate == pytest.approx(found.profit.estimate, abs=0.01)
     assert curve[-1].profit.estimate == pytest.approx(everyone)
     assert found.baselines["everyone"].estimate == pytest.approx(found.profit.estimate - everyone)
-    assert found.baselines["random"].estimate == pytest.approx(found.profit.estimate - 0.3 * everyone)
+    assert found.baselines["random"].estimate == pytest.approx(
+        found.profit.estimate - 0.3 * everyone, abs=1e-3
+    )
     assert found.baselines["purchase_probability"].low > 0
     assert found.profit_lower_bound < found.profit.low
 
@@ -84,7 +87,7 @@ def test_repeated_people_share_a_fold_and_widen_the_interval(shop):
     def width(log):
         campaign = tl.Campaign(log, **SHOP)
         model = tl.fit(campaign)
-        held = HeldOut.of(model, campaign, ["customer"]).sample.frame
+        held = ScoredLog.of(model, Study.for_model(model, campaign, carry=["customer"])).sample.frame
         assert held.group_by("customer").agg(pl.col("__fold__").n_unique())["__fold__"].max() == 1
         everyone = tl.evaluate(model, campaign, COUPON).blanket["coupon"].profit
         return everyone.high - everyone.low

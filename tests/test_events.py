@@ -73,7 +73,7 @@ def test_each_awkward_event_is_handled_and_counted(files, command, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"timezone": None}, "--timezone"),
+        ({"timezone": None}, "`timezone`"),
         ({"timezone": "Mars"}, "unknown"),
         ({"window": "90d"}, "No window"),
         ({"window": "soon"}, "such as 7d"),

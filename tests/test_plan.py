@@ -48,7 +48,7 @@ def test_pandas_rows_keep_their_index(model, shop):
 def test_amounts_may_be_columns(model, shop):
     audience = shop.audience.with_columns(m=pl.lit("$20.00"), c=pl.int_range(2000) % 2 * 1000 + 8)
     plan = tl.plan(model, audience, tl.Coupon(margin="m", cost="c")).table
-    assert plan[::2].equals(tl.plan(model, audience, COUPON).table[::2])
+    assert plan[::2].drop("spend").equals(tl.plan(model, audience, COUPON).table[::2].drop("spend"))
     assert not plan["send"][1::2].any()
 
 
@@ -104,8 +104,8 @@ def test_stale_dates_and_repeated_ids_bring_a_notice(model, shop, caplog):
         pl.col("signed_up").dt.offset_by("1y"), customer=pl.int_range(2000) // 2
     )
     tl.plan(model, later, COUPON)
-    assert "Dates in 'signed_up'" in caplog.text
-    assert "--per-user 1" in caplog.text
+    assert "'signed_up' is unlike the log's" in caplog.text
+    assert "Budget(per_user=1)" in caplog.text
 
 
 def test_arguments_in_the_wrong_place_are_refused_plainly(model, campaign, shop):

@@ -63,7 +63,7 @@ def test_a_habit_that_nearly_everyone_repeats_is_not_a_leak(data):
 
 
 def test_jtpa_is_refused_for_its_crossovers_and_its_earnings(data):
-    with pytest.raises(tl.InputError, match=r"54 control rows.*--ignore training"):
+    with pytest.raises(tl.InputError, match=r"54 control rows.*ignore=\['training'\]"):
         tl.Campaign(data / "jtpa.csv", treatment="assignmt", engagement="training", outcome="black")
-    with pytest.raises(tl.InputError, match=r"'1353'.*--revenue"):
+    with pytest.raises(tl.InputError, match=r"'1353'.*`revenue`"):
         tl.Campaign(data / "jtpa.csv", treatment="assignmt", outcome="earnings")

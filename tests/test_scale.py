@@ -8,9 +8,10 @@ import pytest
 from conftest import COUPON, SHOP, SIMULATED, covers, leaves
 
 import truelift as tl
-from truelift.data import rows, shards
+from truelift.data import sampling, shards
+from truelift.data.encoded import EncodedLog
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.evaluation import heldout
+from truelift.evaluation import scored
 from truelift.policy import allocation, selection
 
 BUDGETS = [tl.Budget(share=0.3), tl.Budget(spend=400, count=350), tl.Budget(spend=400, per_user=1)]
@@ -23,7 +24,7 @@ def cramp(monkeypatch):
             monkeypatch.setattr(shards, name, value)
         monkeypatch.setattr(selection, "FEW", 20)
         monkeypatch.setattr(allocation, "_SAMPLE_ROWS", 200)
-        monkeypatch.setattr(heldout, "_PIECE_ROWS", 500)
+        monkeypatch.setattr(scored, "_BATCH_ROWS", 500)
 
     return apply
 
@@ -79,11 +80,11 @@ def test_a_fault_late_in_a_stream_leaves_no_output(model, shop, cramp, tmp_path)
 
 
 def test_a_sampled_fit_keeps_the_rare_cells_and_stays_unbiased(monkeypatch, caplog):
-    monkeypatch.setattr(rows, "FIT_ROWS", 15_000)
+    monkeypatch.setattr(sampling, "FIT_ROWS", 15_000)
     world = simulate(Scenario(100_000, shape="linear", buy_rate=0.01, take_rate=0.04, treated=0.85, effect=2))
     campaign = tl.Campaign(world.log, **SIMULATED)
     model = tl.fit(campaign)
-    kept = model.layout.training_rows(campaign)
+    kept = EncodedLog.of(campaign, model.layout).rows
     assert "sampled and weighted" in caplog.text
     assert (kept.bought.sum(), kept.engaged.sum()) == (world.log["bought"].sum(), world.log["engaged"].sum())
     assert (len(kept), kept.weight.sum()) == pytest.approx((15_000, 100_000), rel=0.03)
@@ -97,7 +98,7 @@ def test_a_sampled_fit_keeps_the_rare_cells_and_stays_unbiased(monkeypatch, capl
 
 def test_cut_offs_from_a_sample_give_nearly_the_same_evaluation(model, campaign, monkeypatch):
     whole = tl.evaluate(model, campaign, COUPON, tl.Budget(count=3000))
-    monkeypatch.setattr(heldout, "SAMPLE_ROWS", 4000)
+    monkeypatch.setattr(scored, "SAMPLE_ROWS", 4000)
     sampled = tl.evaluate(model, campaign, COUPON, tl.Budget(count=3000))
     assert (sampled.rows, sampled.share_sent) == (12_000, pytest.approx(0.25, abs=0.02))
     assert asdict(sampled.profit) == pytest.approx(asdict(whole.profit), abs=0.04)

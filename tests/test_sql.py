@@ -17,7 +17,7 @@ from sqlglot import exp
 import truelift as tl
 from truelift.data import ages, values
 from truelift.data.features import learn_column
-from truelift.data.rows import Layout
+from truelift.data.survey import Survey
 from truelift.policy.rules import Condition, Segment, as_sql, grow, offers_by_rule
 from truelift.policy.sql import DIALECTS
 
@@ -243,7 +243,7 @@ def test_sql_selects_the_rows_that_the_rule_does(shop, seed):
         .alias("average_basket")
     )
     log = log.rename({"age": 'a"ge; --', "channel": "select"})
-    encoder = Layout.learn(tl.Campaign(log, **SHOP), 0).encoder
+    encoder = Survey.of(tl.Campaign(log, **SHOP), 0).layout().encoder
     bins = encoder.encode(log, tl.Reading()).bins
     used = rng.permutation(bins.shape[1])[:4]
     worth = sum(

@@ -47,14 +47,11 @@ def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Am
 
 @dataclass(frozen=True)
 class Money:
-    """What each send earns and costs, shaped (rows, offers)."""
+    """What each send earns and costs, shaped (rows, offers). `profit` is after the offer, and `gross` before."""
 
     gross: Array
+    profit: Array
     spend: Array
-
-    @cached_property
-    def profit(self) -> Array:
-        return self.gross - self.spend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,16 +119,17 @@ class Incentive:
     ) -> Money:
         """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the cells.
 
-        `payout_ratio` corrects `P(paid)`.
+        `payout_ratio` corrects `P(paid)` in the spend alone. Where a model has too few engaged buyers it also
+        has too little uplift, so correcting only the cost would make the profit, and the choices, worse.
         """
-        gross, spend = np.empty((2, len(cells), len(offers)))
+        gross, payout, sending = np.empty((3, len(cells), len(offers)))
         for a, (margin, cost, send_cost) in enumerate(self.terms(offers)):
             rate, basis = priced(margin, cells, columns)
             gross[:, a] = rate * basis.uplift[:, a]
             rate, basis = priced(cost, cells, columns)
-            paid = basis.p11 if self.needs_purchase else basis.engagement
-            spend[:, a] = payout_ratio * rate * paid[:, a] + priced(send_cost, cells, columns)[0]
-        return Money(gross, spend)
+            payout[:, a] = rate * (basis.p11 if self.needs_purchase else basis.engagement)[:, a]
+            sending[:, a] = priced(send_cost, cells, columns)[0]
+        return Money(gross, gross - (payout + sending), payout_ratio * payout + sending)
 
     def spend_variance(
         self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array], order_spread: float

@@ -27,7 +27,7 @@ _HOMES |= dict.fromkeys(("share", "spend", "per_user", "min_roi", "overspend_ris
 _QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"
 _FLAG = re.compile(
     rf"{_QUOTED}|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
-    rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:min|max|learn|dmy|mdy|today)\b))?"
+    rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:min|max|learn|dmy|mdy|today)\b|\w+=\w+))?"
 )
 
 
@@ -44,9 +44,12 @@ def _as_argument(found: re.Match[str]) -> str:
         value = "True"
     elif name in _LISTS and value:
         value = repr([part for part in value.strip("'\"").split(",") if part])
+    elif "=" in value and value[0] not in "'\"":
+        value = "{{{!r}: {}}}".format(*value.split("="))
     elif value.isalpha() or value.endswith("%"):
         value = repr(value)
-    return f"{_HOMES[name]}({name}={value or '...'})" if name in _HOMES else f"{name}={value}"
+    argument = f"{name}={value or '...'}"
+    return f"{_HOMES[name]}({argument})" if name in _HOMES else argument if value else f"`{name}`"
 
 
 class InputError(ValueError):

@@ -101,48 +101,58 @@ def run(
         if audience is not None:
             table = open_table(audience, [*campaign.features, *roles.identifiers], campaign.table.given)
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
-        study = Study.of(campaign, seed, table.columns if table else None, incentive)
-        model = fit_study(study, chosen)
-        valuation = Valuation.of(model, incentive, budget, seed)
+        job = Job.fitted(campaign, incentive, table, chosen, seed)
+        summary = job.conclude(incentive, budget, holdout, explore, audience_as_of, accept_shift)
+        report = Report(
+            replace(summary, notices=notices), [*campaign.table.paths, *(table.paths if table else ())]
+        )
+        assert report.summary.plan is not None
+        return Result(job.model, report.summary.plan, report)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A checked log, its model and any audience. One fit serves any number of plans."""
+
+    study: Study
+    model: Model
+    audience: Table | None
+
+    @classmethod
+    def fitted(
+        cls, campaign: Campaign, incentive: Incentive, audience: Table | None, method: Method, seed: int
+    ) -> Job:
+        study = Study.of(campaign, seed, audience.columns if audience else None, incentive)
+        return cls(study, fit_study(study, method), audience)
+
+    def conclude(
+        self,
+        incentive: Incentive,
+        budget: Budget | None,
+        holdout: float = 0.0,
+        explore: float = 0.0,
+        as_of: str | dt.date | None = None,
+        accept_shift: bool = False,
+    ) -> Summary:
+        """Plan for the audience, or else for the log's own rows, and judge that plan on the log."""
+        model, campaign = self.model.at(as_of), self.study.log.campaign
+        valuation = Valuation.of(model, incentive, budget, model.layout.seed)
         rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
-        log = scored_for(model, study, valuation)
-        summary = conclude(log, rule, table, audience_as_of, accept_shift, notices)
-        inputs = [*campaign.table.paths, *(table.paths if table else ())]
-        assert summary.plan is not None
-        return Result(model, summary.plan, Report(summary, inputs))
-
-
-def conclude(
-    log: ScoredLog,
-    rule: Rule,
-    table: Table | None,
-    as_of: str | dt.date | None = None,
-    accept_shift: bool = False,
-    notices: list[str] | None = None,
-) -> Summary:
-    """Plan for an audience, or else for the log's own rows, and judge that plan on the log."""
-    model, campaign, incentive = log.model.at(as_of), log.campaign, rule.valuation.incentive
-    if table is None:
-        audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
-    else:
-        audience = Audience.of(
-            model, open_audience(model, table, incentive.columns, None), incentive, accept_shift=accept_shift
-        )
-    plan = plan_scored(model, audience, rule)
-    valuer = Valuer(plan.policy.rule.valuation, log.reading)
-    if table is None and not rule.experiment:
-        limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
-        evaluation = evaluation_of(Evaluator(log, valuer, limits))
-    else:
-        evaluator = Evaluator(
-            log if table is None else matched(log, valuer, model, audience),
-            valuer,
-            _same_cutoff(log, valuer, plan),
-        )
-        evaluation = evaluation_of(
-            evaluator, Mix((plan.sent - plan.explored) / plan.rows, plan.explored / plan.rows)
-        )
-    return Summary(evaluation, [] if notices is None else notices, plan)
+        log = scored_for(self.model, self.study, valuation)
+        if self.audience:
+            table = open_audience(model, self.audience, incentive.columns, None)
+            audience = Audience.of(model, table, incentive, accept_shift=accept_shift)
+        else:
+            audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
+        plan = plan_scored(model, audience, rule)
+        valuer = Valuer(plan.policy.rule.valuation, log.reading)
+        if not (self.audience or rule.experiment):
+            limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
+            return Summary(evaluation_of(Evaluator(log, valuer, limits)), [], plan)
+        limits = _same_cutoff(log, valuer, plan)
+        log = matched(log, valuer, model, audience) if self.audience else log
+        mix = Mix((plan.sent - plan.explored) / plan.rows, plan.explored / plan.rows)
+        return Summary(evaluation_of(Evaluator(log, valuer, limits), mix), [], plan)
 
 
 def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:

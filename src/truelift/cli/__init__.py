@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from truelift.feedback import InputError
+from truelift.feedback import InputError, on_command_line
 
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
 
@@ -23,6 +23,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Unwinding on a polite kill removes any half-written draft.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    wording = on_command_line.set(True)
     try:
         with _standard_output():
             # A glob is one table here, so it must arrive whole.
@@ -32,6 +33,8 @@ def main() -> None:
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        on_command_line.reset(wording)
 
 
 @contextmanager

@@ -32,6 +32,7 @@ AdjustFor = Annotated[Texts, flag("A,B", "Known before the send and adjusted for
 Cluster = Annotated[str | None, flag("COL", "The unit that was randomised, such as a store.")]
 Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
 AcceptShift = Annotated[bool, Option("--accept-shift", help="Go on with an audience that looks broken.")]
+AudienceAsOf = Annotated[str | None, flag("COL|DATE", "The audience's own --as-of.")]
 AsOf = Annotated[str | None, flag("COL|DATE", "Date features become ages at this time.")]
 Ignore = Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")]
 
@@ -85,9 +86,7 @@ def per_offer(texts: Texts, name: str, *, shares: bool = False) -> Any:
 
 @dataclass
 class FileFlags:
-    encoding: Annotated[
-        str | None, flag("NAME", "A text encoding other than UTF-8, UTF-16 and Windows-1252.")
-    ] = None
+    encoding: Annotated[str | None, flag("NAME", "The text's encoding, if it is not found.")] = None
     separator: Annotated[str | None, flag("CHAR", "The character between fields, if it is not found.")] = None
     decimal: Annotated[str | None, flag(".|,", "The decimal mark, where numbers are ambiguous.")] = None
     date_order: Annotated[str | None, flag("dmy|mdy", "Where dates are ambiguous.")] = None

@@ -31,7 +31,7 @@ def run(
     experiment: f.ExperimentFlags,
     files: f.FileFlags,
     audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
-    audience_as_of: Annotated[str | None, f.flag("COL|DATE", "The audience's own --as-of.")] = None,
+    audience_as_of: f.AudienceAsOf = None,
     accept_shift: f.AcceptShift = False,
     seed: f.Seed = 0,
 ) -> None:

@@ -128,12 +128,24 @@ def price(
 
 @command("rank model.truelift candidates.csv --bid bid --out ranked.csv")
 def rank(
-    model: f.ModelFile, audience: f.Audience, bid: Bid, out: f.OutTable, files: f.FileFlags, seed: f.Seed = 0
+    model: f.ModelFile,
+    audience: f.Audience,
+    bid: Bid,
+    out: f.OutTable,
+    shift: f.AudienceFlags,
+    files: f.FileFlags,
+    seed: f.Seed = 0,
 ) -> None:
     """Rank each user's candidate ads by bid times TCVR."""
     f.check_table(out, model, audience)
     tl.rank_ads(
-        tl.load(model), audience, f.number_or_column(bid), out=out, seed=seed, reading=files.reading()
+        tl.load(model),
+        audience,
+        f.number_or_column(bid),
+        out=out,
+        seed=seed,
+        reading=files.reading(),
+        **vars(shift),
     )
     wrote(out)
 

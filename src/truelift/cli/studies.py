@@ -23,6 +23,7 @@ def rules(
     dialect: Annotated[
         str, f.flag("NAME", "standard (default), bigquery, duckdb, mysql, postgres, snowflake or spark.")
     ] = "standard",
+    audience_as_of: f.AudienceAsOf = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
@@ -33,7 +34,7 @@ def rules(
         fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), depth=depth, seed=seed
     )
     if sql:
-        write_text(sql, found.sql(table, dialect) + "\n")
+        write_text(sql, (found.at(audience_as_of) if audience_as_of else found).sql(table, dialect) + "\n")
         wrote(sql)
     show(found, as_json)
 

@@ -229,7 +229,7 @@ class Campaign:
             raise InputError(
                 f"{counted(crossed, 'control row')} engaged ({roles.engagement!r}) with an offer "
                 "that they were not sent, so the five strata do not apply. Dropping them would bias "
-                f"the result. Use --ignore {roles.engagement} in place of --engagement; if the arms "
+                f"the result. Use --ignore {roles.engagement!r} in place of --engagement; if the arms "
                 "are the wrong way round, name the right one with --control."
             )
         cells = cells.with_columns(

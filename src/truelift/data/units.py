@@ -88,9 +88,9 @@ def randomised_unit(frame: pl.DataFrame, columns: Sequence[str], known: Array) -
     for name in columns:
         codes = _codes(frame[name].gather(first))
         named = codes.is_not_null().to_numpy()
-        if named.mean() > 0.9 and (distinct := codes.n_unique()) < len(codes):
-            if Groups.of(raw_hash(codes)[named], arm[first][named]).assigned_whole:
-                found.append((not names_a_unit(name), distinct, name))
+        repeats = named.mean() > 0.9 and (distinct := codes.n_unique()) < len(codes)
+        if repeats and Groups.of(raw_hash(codes)[named], arm[first][named]).assigned_whole:
+            found.append((not names_a_unit(name), distinct, name))
     return min(found)[-1] if found else None
 
 

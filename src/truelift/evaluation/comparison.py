@@ -127,9 +127,8 @@ def compare(
 
     def gap(first: str, second: str) -> Estimate:
         name, step = ("gap", first, second), max(steps["profit"])
-        gain = {(OWN, "profit"): 1.0, (_EVERYONE, "profit"): -plans[OWN].share_sent}
-        refitting = min(moments.refitting_error(gain), moments.error(name)) * (first == OWN)
-        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, Steps(step, step), refitting)
+        learned = name if first == OWN else None
+        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, Steps(step, step), learned)
 
     return Comparison(plans, {pair: gap(*pair) for pair in combinations(names, 2)})
 

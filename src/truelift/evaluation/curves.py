@@ -74,6 +74,4 @@ def learned_mean(
         return ZERO
     gain = {(plan, metric): 1.0, (everyone, metric): -share}
     learned = metric in ("profit", "conversions") and plan != everyone
-    return moments.skewed_mean(
-        (plan, metric), steps[metric], moments.refitting_error(gain) if learned else 0.0
-    )
+    return moments.skewed_mean((plan, metric), steps[metric], gain if learned else None)

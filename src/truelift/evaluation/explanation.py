@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime as dt
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 import polars as pl
 
 from truelift.cells import Array, Cells, identify
+from truelift.data import ages
 from truelift.data.campaign import Campaign
-from truelift.data.features import MISSING, OTHER, Column
+from truelift.data.features import MISSING, OTHER, Column, Encoder
 from truelift.data.rows import FOLDS
 from truelift.data.tables import Source, open_table
 from truelift.data.values import Reading
@@ -63,16 +65,21 @@ class Rules(Shown):
 
     def sql(self, table: str = "audience", dialect: str = "standard") -> str:
         """A query for the chosen rows, with each one's offer as `truelift_offer`."""
-        return as_sql(self.segments, self.offers, table, dialect)
+        return as_sql(self.segments, self.offers, table, dialect, self.as_of)
+
+    def at(self, as_of: str | dt.date) -> Rules:
+        """The same rules, counting ages from another column or date than the log's."""
+        return replace(self, as_of=ages.as_of_text(as_of))
 
     def apply(self, audience: Source, reading: Reading | None = None) -> Any:
         """`row`, `send` and `offer` for each row of a table."""
-        names = [c.column.name for segment in self.segments for c in segment.conditions]
+        columns, as_of = [c.column for segment in self.segments for c in segment.conditions], self.as_of
+        names = Encoder(columns, as_of).inputs
         table = open_table(audience, names, reading)
         segments, labels, spelling = self.segments, pl.Series([None, *self.offers]), table.reading
 
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
-            offer = offers_by_rule(segments, frame, spelling)
+            offer = offers_by_rule(segments, frame, spelling, as_of)
             return output(frame, [], {"send": offer > 0, "offer": labels.gather(offer)})
 
         return table.read(names).map(decide).deliver(table.kind)
@@ -156,7 +163,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
         money = valuer.valuation.money(cells, amounts)
         # Squashed around the cut-off, so that splits go where the decision changes.
         worth = money.profit - price * money.spend - bar
-        leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth)
+        leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth, people)
         members = np.array([leaf.among(columns, x.bins) for leaf in leaves]) * people / people.sum()
         profit, spend = members @ money.profit, members @ money.spend
         profit[profit < (valuer.valuation.budget.min_roi or 0) * spend] = 0

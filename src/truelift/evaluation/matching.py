@@ -60,7 +60,9 @@ def _best(money: Money) -> tuple[Array, Array]:
 def _by_fold(valuer: Valuer, batch: Batch) -> list[tuple[Array, Money]]:
     money = valuer.valuation.money(batch.predicted, valuer.prospects(batch).amounts)
     members = (batch.rows.fold == fold for fold in range(FOLDS))
-    return [(inside, Money(money.gross[inside], money.spend[inside])) for inside in members]
+    return [
+        (inside, Money(money.gross[inside], money.profit[inside], money.spend[inside])) for inside in members
+    ]
 
 
 def _counts(group: Array, people: Array) -> Array:

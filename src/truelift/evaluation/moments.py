@@ -15,7 +15,8 @@ from truelift.cells import Array
 from truelift.display import figure
 
 ROWS = "rows"
-_CLEARLY_REAL = 3.0  # In standard errors: about the root of how many directions a fit can follow.
+_DIRECTIONS = 25  # About how many a fit can follow. A gain of its root, in standard errors, is half learned.
+_CORRELATED = 0.45  # The variance that shared teachers add. At most 1; with the default model, 0.1 to 0.4.
 Terms = Hashable | Mapping[Any, float]
 
 
@@ -139,17 +140,20 @@ class Moments:
         """Whether a score is zero on every row, as is the difference between two plans that are the same."""
         return not self.products[(self.names.index(name),) * 2]
 
-    def skewed_mean(self, name: Hashable, steps: Steps, extra_error: float = 0.0) -> Estimate:
+    def skewed_mean(self, name: Hashable, steps: Steps, gain: Terms | None = None) -> Estimate:
         """A score's mean, with an interval that holds when its events are rare or its amounts heavy-tailed.
 
         As in Wilson's interval, each end is judged by the variance that it would have if it were the
         truth, which grows toward the side of the skew. Events that were never seen are not impossible,
         so each end also allows for one more on its side.
+
+        For a plan that was learned from the other folds, give its `gain` over sending at random.
         """
         place, people = self.names.index(name), float(self.sums[0])
         value, (cube, by_weight, by_weight_squared) = self.total(name) / people, self.cubes[:, place]
         third = cube - 3 * value * by_weight + 3 * value**2 * by_weight_squared - value**3 * self.cubes[0, 0]
         variance, z = (self.error(name) * people) ** 2, self._critical
+        extra_error, still_to_learn = (0.0, 0.0) if gain is None else self._learning(gain)
 
         def reach(step: float, skew: float) -> float:
             """The root of `reach**2 = z**2 * (variance + slope * reach)`."""
@@ -157,19 +161,24 @@ class Moments:
             spread = variance + (extra_error * people) ** 2
             return float(z**2 * slope / 2 + z * math.sqrt(spread + (z * slope / 2) ** 2)) / people
 
-        return Estimate(value, value - reach(steps.down, -third), value + reach(steps.up, third))
+        return Estimate(
+            value, value - reach(steps.down, -third), value + reach(steps.up, third) + still_to_learn
+        )
 
-    def refitting_error(self, gain: Terms) -> float:
-        """The error to add for a learned ranking, from its `gain` over sending at random.
+    def _learning(self, gain: Terms) -> tuple[float, float]:
+        """What learning a ranking adds to the error, and how much more the final model may gain.
 
         Each fold is ranked by a fit on the others. Where those fits follow noise, a pair of rows counts
-        twice, once with each as the teacher, and the gain's variance doubles. That fades once the gain
-        is clearly real (see Wager, 2024, "Sequential Validation of Treatment Heterogeneity").
+        twice, once with each as the teacher, so the folds' errors are correlated (Wager, 2024, "Sequential
+        Validation of Treatment Heterogeneity"). And those fits had a quarter fewer rows than their mean,
+        which matters while the gain is still growing with the rows. Both fade as the gain becomes plain.
         """
         if not (error := self.error(gain)):
-            return 0.0
-        strength = max(0.0, self.total(gain) / self.sums[0] / error - math.sqrt(2) * self._critical)
-        return error / math.hypot(1, strength / _CLEARLY_REAL)
+            return 0.0, 0.0
+        strength = max(0.0, self.total(gain) / float(self.sums[0]) / error)
+        unlearned = _DIRECTIONS / (_DIRECTIONS + strength**2)
+        surely_unlearned = _DIRECTIONS / (_DIRECTIONS + max(0.0, strength - self._critical) ** 2)
+        return error * math.sqrt(_CORRELATED * surely_unlearned), error * strength * unlearned / 4
 
     def ratio(self, above: Terms, below: Terms) -> Estimate | None:
         """None where the denominator is not above zero."""

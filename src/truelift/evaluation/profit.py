@@ -226,9 +226,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     moments = log.moments(contest.columns)
 
     def estimate(name: Hashable, rare: Steps, gain: Hashable) -> Estimate:
-        return (
-            ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, moments.refitting_error(gain))
-        )
+        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, gain)
 
     def gain_over(name: Hashable) -> Estimate:
         step = max(steps["profit"])  # Either side of a difference may hold the event not seen.

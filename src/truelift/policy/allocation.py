@@ -194,9 +194,7 @@ def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None
     Returns:
         Each row's offer, numbered from 1, or 0 for no send.
     """
-    if (spend is None and (budget.spend, budget.min_roi) != (None, None)) or (
-        user is None and budget.per_user
-    ):
+    if (spend is None and budget.on_money) or (user is None and budget.per_user):
         raise InputError("Give spend= for a limit on money, and user= for a limit for each user.")
     if budget.overspend_risk:
         raise InputError("overspend_risk needs a model's chances. Use plan, or leave it out.")

@@ -44,6 +44,11 @@ class Budget:
         if self.overspend_risk is not None and (self.spend is None or not 0 < self.overspend_risk <= 0.5):
             raise InputError("--overspend-risk needs --spend, and a chance above 0 and up to 50%.")
 
+    @property
+    def on_money(self) -> bool:
+        """Whether the choice of rows depends on their spend."""
+        return (self.spend, self.min_roi) != (None, None)
+
     def limits(self, rows: float) -> Limits:
         """The limits for a table of this many rows."""
         by_share = math.inf if self.share is None else math.floor(self.share * rows + 1e-6)

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from truelift.cells import Array
@@ -26,7 +25,6 @@ from truelift.policy.rule import Rule
 from truelift.policy.valuation import Prospects, Valuation, money_in
 
 MAX_ITEMS = 1_000_000
-_LEAST_PAYOUT_RATIO = 0.7
 
 
 def plan_pairs(
@@ -57,16 +55,13 @@ def plan_pairs(
     if both := [name for name in needs if all(side.has(name) for side in sides)]:
         raise InputError(f"Both the users and the items have {quoted(both)}. Keep each in one table.")
     table = open_audience(model, _crossed(model, *sides, needs, incentive), incentive.columns, None)
-    hopeful, limits = replace(valuation, payout_ratio=_LEAST_PAYOUT_RATIO), valuation.budget
+    limits = valuation.budget
+    hopeful = replace(valuation, budget=replace(limits, spend=None, overspend_risk=None, min_roi=None))
 
     def promising(frame: pl.DataFrame) -> Array:
-        """Without a price on money, no pair that is past a user's cap at any payout ratio can be chosen."""
-        prospects = Prospects.of(frame, valuation, table.given)
-        ends = hopeful, valuation, replace(valuation, payout_ratio=1 / _LEAST_PAYOUT_RATIO)
-        cap = limits.per_user if limits.spend is None else None
-        return np.any(
-            [end.candidates(prospects, model.ranking).best(0.0, cap)[1] > 0 for end in ends], axis=0
-        )
+        """Without a limit on money, no pair past a user's cap can be chosen."""
+        sends = hopeful.candidates(Prospects.of(frame, valuation, table.given), model.ranking)
+        return sends.best(0.0, None if limits.on_money else limits.per_user)[1] > 0
 
     audience = Audience.of(model, table, incentive, accept_shift=accept_shift, shortlist=promising)
     return replace(plan_scored(model, audience, Rule(valuation, model.ranking)), sent_only=True)

@@ -48,6 +48,8 @@ def check_shift(
         )
         if moved > _MOVED:
             findings.append(f"{suspect} That moves what is expected of the sends by {moved:.0%}.")
+        elif suspect.fault == "range":
+            notice(f"Column {suspect.column.name!r} is unlike the log's, but hardly moves the decisions.")
     if findings and accept:
         notice(f"Going on with an audience unlike the log. {' '.join(findings[:5])}")
     elif findings:

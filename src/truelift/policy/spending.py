@@ -24,9 +24,10 @@ from truelift.policy.candidates import of_offer
 from truelift.policy.rule import Rule
 from truelift.policy.valuation import Prospects, Valuation
 
-_SAMPLE_ROWS = 100_000
-_ROUNDS, _CLOSE = 8, 0.002
-_PRIOR_PAYOUTS = 2  # The model's own prediction counts for this many, which steadies a very small plan.
+_SAMPLE_ROWS, _LEAST_SENDS = 100_000, 100
+_PACES = (1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25)  # Later steps are shorter, in case the two chase each other.
+_CLOSE = 0.002
+_PRIOR_PAYOUTS = 1  # The model's own prediction counts for this many, which steadies a very small plan.
 
 
 @dataclass(frozen=True)
@@ -114,36 +115,27 @@ def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading:
 
     The budget is for `people`, of whom `scored` holds all that could be chosen.
     """
-    budget, rows = rule.valuation.budget, scored.total(len)
-    whole, share, unit = (
-        budget.limits(people),
-        min(1.0, _SAMPLE_ROWS / max(rows, 1)),
-        PERSON if budget.per_user else KEY,
-    )
+    budget, share = rule.valuation.budget, min(1.0, _SAMPLE_ROWS / max(scored.total(len), 1))
+    unit = PERSON if budget.per_user else KEY
     frame = scored.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "spend") < share)).collect().sort(KEY)
-    prospects, limits = Prospects.of(frame, rule.valuation, reading), whole
+    prospects, limits = Prospects.of(frame, rule.valuation, reading), budget.limits(people)
     if budget.spend is not None and model.payouts is None:
         notice(
             "This model is from an earlier release, and cannot correct its spend by held-out rows, so a plan "
             "may overspend. Fit it again."
         )
-    for turn in range(_ROUNDS):
+    for pace in _PACES:
         offer, scale = _sample_plan(rule, limits, frame, share, reading)
-        found, before = bill(model, rule.valuation, prospects, offer, scale), rule.valuation.payout_ratio
-        spend = whole.spend
-        if budget.overspend_risk and found.mean:
-            spend *= min(1.0, found.mean / found.quantile(1 - budget.overspend_risk))
-        if math.isclose(found.ratio, before, rel_tol=_CLOSE) and math.isclose(
-            spend, limits.spend, rel_tol=_CLOSE
-        ):
+        found, ratio = bill(model, rule.valuation, prospects, offer, scale), rule.valuation.payout_ratio
+        settled = math.isclose(found.ratio, ratio, rel_tol=_CLOSE)
+        valuation = replace(rule.valuation, payout_ratio=ratio + pace * (found.ratio - ratio))
+        rule = replace(rule, valuation=valuation)
+        if budget.spend and budget.overspend_risk and found.mean:
+            safe = budget.spend * min(1.0, found.mean / found.quantile(1 - budget.overspend_risk))
+            settled &= math.isclose(safe, limits.spend, rel_tol=_CLOSE)
+            limits = replace(limits, spend=limits.spend + pace * (safe - limits.spend))
+        if settled or not budget.on_money:
             break
-        pace = 1.0 if turn < 2 else 0.5  # Slower, in case they chase each other.
-        rule = replace(
-            rule, valuation=replace(rule.valuation, payout_ratio=before + pace * (found.ratio - before))
-        )
-        limits = replace(
-            limits, spend=spend if spend == math.inf else limits.spend + pace * (spend - limits.spend)
-        )
     return Calibrated(rule, limits, found)
 
 
@@ -153,11 +145,8 @@ def _sample_plan(
     """The sample's offers, and how many times it the whole plan is. A tiny plan gets more than its share."""
     prospects = Prospects.of(frame, rule.valuation, reading)
     while True:
-        offer = (
-            rule.within(limits.scaled(share), LocalShards.of(frame), reading, strict=False)
-            .decide(prospects)
-            .offer
-        )
-        if share >= 1 or np.count_nonzero(offer) >= 100 or not limits.shared:
+        fitted = rule.within(limits.scaled(share), LocalShards.of(frame), reading, strict=False)
+        offer = fitted.decide(prospects).offer
+        if share >= 1 or np.count_nonzero(offer) >= _LEAST_SENDS or not limits.shared:
             return offer, 1 / share
         share = min(1.0, 10 * share)
