@@ -22,6 +22,7 @@ validation:
 nav:
   - Guides:
       - index.md
+      - designs.md
       - hillstrom.md
       - campaigns.md
       - ads.md

@@ -26,6 +26,11 @@ Binned: TypeAlias = tuple[Column, Array]
 
 _FEW_BUYERS, _DIFFERENCE_ROWS = 30, 1_000
 _LEAST_ROWS, _LEAST_CLUSTERS = 10, 4
+_DECIDING = "The arms do not overlap: {} all but decides who was sent the offer."
+_NO_HOLDOUT = (
+    " If that is how the offer was assigned, nobody is left to compare with, and the next campaign needs a "
+    "random holdout."
+)
 _WEIGHT = re.compile(r"\b(weights?|wt|wgt|w|ipw|multiplier)\b")
 
 
@@ -45,7 +50,8 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     ]
     later = [(column, bins) for column, bins in suspects if leaks.settles(column, bins, rows, engagement)]
     refuse_weights(roles, [*later, *deciders], rows)
-    reasons = [deciding(deciders, rows)] if deciders else []
+    refuse_groups(deciders, rows)
+    reasons = [_DECIDING.format(_names(deciders)) + _NO_HOLDOUT] if deciders else []
     if later:
         reasons.append(
             f"{_names(later)} all but settles who bought or engaged, and so looks measured after "
@@ -84,24 +90,20 @@ def _names(columns: Sequence[Binned]) -> str:
     return quoted(sorted(column.name for column, _ in columns), 30)
 
 
-def deciding(deciders: Sequence[Binned], rows: Rows) -> str:
-    """What to say of columns that decide the arm."""
-    reason = f"The arms do not overlap: {_names(deciders)} all but decides who was sent the offer."
+def refuse_groups(deciders: Sequence[Binned], rows: Rows) -> None:
+    """Refuse an id or a randomised group among columns that decide the arm, with the role to give it."""
     for column, bins in sorted(deciders, key=lambda pair: not units.names_a_unit(pair[0].name)):
+        reason = _DECIDING.format(repr(column.name))
         if units.names_a_person(column.name) and column.size > 100:
-            return f"{reason} If it names the person, give it as --id {column.name!r}."
-        if looks_randomised_whole(column, bins, rows):
-            return (
+            raise InputError(f"{reason} If it names the person, give it as --id {column.name!r}.")
+        if _looks_randomised_whole(column, bins, rows):
+            raise InputError(
                 f"{reason} If whole groups were put in an arm at random, as with stores, give "
                 f"--cluster {column.name!r}. If they were picked, nobody is left to compare with."
             )
-    return (
-        f"{reason} If that is how the offer was assigned, nobody is left to compare with, and the next "
-        "campaign needs a random holdout."
-    )
 
 
-def looks_randomised_whole(column: Column, bins: Array, rows: Rows) -> bool:
+def _looks_randomised_whole(column: Column, bins: Array, rows: Rows) -> bool:
     """Whether its values fall into the arms in no order. A threshold on a number does not."""
     groups = units.Groups.of(bins, rows.arm)
     switches = int(np.count_nonzero(np.diff(groups.counts.argmax(axis=1))))
@@ -160,8 +162,8 @@ def check_size(log: EncodedLog) -> None:
         folds = rows.fold[members & (rows.weight > 0)]
         if roles.cluster and (clusters := len(np.unique(rows.cluster[members]))) < _LEAST_CLUSTERS:
             raise InputError(
-                f"Arm {label!r} has {counted(clusters, 'value')} of {roles.cluster!r}. Each arm needs at least "
-                f"{_LEAST_CLUSTERS}, to tell the offer's effect from the differences between them."
+                f"Arm {label!r} has {counted(clusters, 'value')} of {roles.cluster!r}. Each arm needs at "
+                f"least {_LEAST_CLUSTERS}, to tell the offer's effect from the differences between them."
             )
         if len(folds) < _LEAST_ROWS or folds.min() == folds.max():
             raise InputError(

@@ -62,7 +62,7 @@ class Survey:
         encoder = Encoder(_with_ids(columns, campaign, self.seed), roles.as_of)
 
         content = content_hash(encoder.encode(frame, campaign.table.reading))
-        if has_copies(frame, content, roles):
+        if not deciding and has_copies(frame, content, roles):
             return Layout(roles, campaign.arms, encoder, True, self.seed, units.crowds(content))
         distinct = pl.Series(content).n_unique() > _DISTINCT * len(frame)
         return Layout(roles, campaign.arms, encoder, distinct, self.seed)

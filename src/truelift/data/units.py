@@ -28,6 +28,7 @@ _GROUP = re.compile(
     r"(\w+ )?(store|shop|branch|outlet|site|location|city|town|region|market|geo|dma|zip|postcode|district"
     rf"|school|class|clinic|team|company|household|family|cluster)({_CODE}| name)?"
 )
+_TOGETHER = 0.8  # Of the way from chance to always. Confounding alone puts like rows in one arm less often.
 _CROWD = 50  # More rows than this with the same features are a segment, not one person.
 
 
@@ -116,7 +117,7 @@ def count_copies(frame: pl.DataFrame, content: Array) -> int:
     by_chance = float((chances**2).sum(axis=1).mean())  # That two rows are in the same arm.
     excess = ((counts * (counts - 1)).sum(axis=1) / (sizes * (sizes - 1)) - by_chance).sum()
     noise = np.sqrt(len(sizes) * by_chance * (1 - by_chance))
-    if excess > max(4 * noise, len(sizes) * (1 - by_chance) / 2):
+    if excess > max(4 * noise, _TOGETHER * len(sizes) * (1 - by_chance)):
         return int((sizes - 1).sum())
     # A whole log that was repeated shows even where its features are few: no row is alone.
     twins = np.unique(content + cell_of(frame).astype(np.uint64), return_counts=True)[1]

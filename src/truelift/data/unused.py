@@ -39,7 +39,8 @@ def check_amounts(log: EncodedLog, incentive: Incentive) -> None:
         raise InputError(
             f"Column {column.name!r} follows {follows}, so it records what happened. {flags[column.name]} "
             "must say what the amount would be on any row, sent or not, bought or not. Give one number "
-            f"(with several offers, ARM=AMOUNT for each), and {checks.leave_out(log.campaign.roles, [column.name])}."
+            "(with several offers, one for each), and "
+            f"{checks.leave_out(log.campaign.roles, [column.name])}."
         )
 
 
@@ -70,8 +71,7 @@ def check_spare(log: EncodedLog, propensity: Callable[[], Array], *, learned: bo
             if leaks.rules_out_buying(column, bins, rows) or _idle_unless_sent(bins, rows):
                 continue
         decides = leaks.decides(bins, rows.arm)
-        if decides and checks.looks_randomised_whole(column, bins, rows):
-            raise InputError(checks.deciding([(column, bins)], rows))
+        checks.refuse_groups([(column, bins)] * decides, rows)
         records_the_send = decides and (
             roles.propensity is not None or (bins[rows.arm == 0] == MISSING).all()
         )

@@ -69,7 +69,7 @@ def curve(evaluator: Evaluator, ranking: Ranking) -> list[CurvePoint]:
 def learned_mean(
     moments: Moments, plan: Hashable, metric: str, everyone: Hashable, steps: Mapping[str, Steps]
 ) -> Estimate:
-    """A metric of a plan that was learned from the other folds. `everyone` names the plan that sends to all."""
+    """A metric of a plan learned from the other folds. `everyone` names the plan that sends to all."""
     if not (share := moments.mean((plan, "sent")).estimate):
         return ZERO
     gain = {(plan, metric): 1.0, (everyone, metric): -share}

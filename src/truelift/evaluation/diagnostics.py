@@ -92,7 +92,7 @@ class Diagnostics(Shown):
             "random": "No feature predicts who was sent an offer, as in a random split.",
             "stated": "The chances of being sent an offer were given, and the log agrees with them.",
             "learned": (
-                f"The log's columns predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust "
+                f"Columns predict who was sent an offer (AUC {overlap.auc:.2f}), and estimates adjust "
                 "for that."
             ),
         }[overlap.propensity]

@@ -148,7 +148,7 @@ def rules(
 
 
 def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
-    """Each fold is judged by rules that imitate the fit that never saw it. There are none for a losing plan."""
+    """Each fold is judged by rules that imitate the fit that never saw it. A losing plan has none."""
     evaluator, model = evaluation.evaluator, evaluation.evaluator.log.model
     log, valuer, cutoffs, limits = evaluator.log, evaluator.valuer, evaluator.cutoffs, evaluator.limits
     columns, ranking = model.layout.encoder.binned, model.ranking

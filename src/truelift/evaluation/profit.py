@@ -175,11 +175,12 @@ class Evaluation(Shown):
                 f"Only {self.rows:,} of them had a chance of each arm, and the figures count sends to those "
                 f"alone: {percent(self.share_sent - self.share_unsupported)} of all rows."
             )
+        judged = counted(self.rows + self.left_out, "held-out row")
         aim, control = self.evaluator.log.campaign.roles.aim, self.evaluator.log.campaign.arms.control
         return [
             Block(f"{_VERDICTS[self.verdict]} The aim is to {aim}, and the control is {control!r}."),
             Block(
-                f"Sending to {self.share_sent:.1%}, judged on {counted(self.rows + self.left_out, 'held-out row')}",
+                f"Sending to {self.share_sent:.1%}, judged on {judged}",
                 header,
                 [(name, *(value * 1000).cells()) for name, value in figures.items()],
                 notes,

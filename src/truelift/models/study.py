@@ -41,7 +41,7 @@ class Study:
         incentive: Incentive | None = None,
         carry: Sequence[str] = (),
     ) -> Study:
-        """A log to fit on. It keeps the raw columns `carry` and, for an `incentive`, its amounts and the ids."""
+        """A log to fit on. It keeps the columns `carry` and, for an `incentive`, its amounts and the ids."""
         survey = Survey.of(declared(campaign), seed, within)
         layout = survey.layout()
         carry = [*carry, *incentive.columns, *layout.roles.identifiers] if incentive else carry

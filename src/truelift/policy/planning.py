@@ -133,16 +133,17 @@ class Plan(Shown):
 
     def blocks(self) -> list[Block]:
         low, high = map(figure, self.spend_range)
+        aim, rows = self.policy.model.layout.roles.aim, counted(self.rows)
+        notes = [f"Expected spend {figure(self.spend)}; likely between {low} and {high}."]
+        if not self.sent:
+            notes = ["Within the budget, no row is expected to earn more than it costs, at these amounts."]
+        if self.explored:
+            notes.append(f"Of these sends, {self.explored:,} are drawn at random.")
         return [
             Block(
-                f"Send to {self.sent:,} of {counted(self.rows)} ({self.sent / self.rows:.1%}), to {self.policy.model.layout.roles.aim}",
+                f"Send to {self.sent:,} of {rows} ({self.sent / self.rows:.1%}), to {aim}",
                 rows=[(offer, f"{n:,}") for offer, n in self.sends.items() if len(self.sends) > 1],
-                notes=[
-                    f"Expected spend {figure(self.spend)}; likely between {low} and {high}."
-                    if self.sent
-                    else "Within the budget, no row is expected to earn more than it costs, at these amounts.",
-                    *[f"Of these sends, {self.explored:,} are drawn at random."] * bool(self.explored),
-                ],
+                notes=[*notes, "This is the model's choice. Whether it pays is for `evaluate` to say."],
             )
         ]
 

@@ -28,6 +28,11 @@ _STRANGE, _LEAST_STRANGE = 0.05, 5  # The share and the count of rows with value
 _SLIVER, _IN_SLIVER = 5.5, 0.2  # Values this many times as common as in the log, on this share of the rows.
 _GROUPS, _FEW_VALUES = 20, 4
 _MOVED = 0.15  # Of the profit or spend of the sends; with no amounts, of uplift or of engaged purchases.
+_ADVICE = {
+    "date": " If the dates have only moved on, fit with --as-of, which turns them into ages.",
+    "age": " Those are ages in days. If the dates have moved on, give the audience's own date as --as-of "
+    "(in `run`, --audience-as-of).",
+}
 
 
 def check_shift(
@@ -102,7 +107,7 @@ class _Comparison:
         return bool(rows.sum() >= max(_LEAST_STRANGE, _STRANGE * len(self.bins)))
 
     def _swollen(self, special: int) -> bool:
-        """Whether blanks, or labels without a bin, are over twice as common as in the log, or are all there is."""
+        """Whether blanks, or new labels, are over twice as common as in the log, or are all there is."""
         count, expected = np.count_nonzero(self.bins == special), self.shares[special] * len(self.bins)
         excess = count - expected - 3 * np.sqrt(expected * (1 - self.shares[special]))
         swollen = count > 2 * expected or count > 0.98 * len(self.bins)
@@ -147,32 +152,25 @@ class _Comparison:
     def __str__(self) -> str:
         column, name = self.column, repr(self.column.name)
         if self.fault == "blank":
-            here = percent(float((self.bins == MISSING).mean()))
-            return f"Column {name} is blank on {here} of its rows, and was on {percent(self.shares[MISSING])} of the log's."
+            here, there = percent(float((self.bins == MISSING).mean())), percent(self.shares[MISSING])
+            return f"Column {name} is blank on {here} of its rows, and was on {there} of the log's."
         if self.fault == "new":
-            new = self.parsed.filter(self.bins == OTHER).value_counts(sort=True, name="__rows__").to_series()
+            new = self.parsed.filter(self.bins == OTHER)
+            commonest = new.value_counts(sort=True, name="__rows__").to_series().head(3)
             return (
-                f"In column {name}, {percent(float((self.bins == OTHER).mean()))} of its rows have labels such as "
-                f"{quoted(new.head(3))}, where the log's were {quoted(column.levels or (), 5)}."
+                f"In column {name}, {percent(len(new) / len(self.bins))} of its rows have labels such as "
+                f"{quoted(commonest)}, where the log's were {quoted(column.levels or (), 5)}."
             )
-        levels, edges = np.array([0.05, 0.5, 0.95]), np.asarray(column.edges)
-        known = self.shares[1:].cumsum()
+        levels, edges, known = np.array([0.05, 0.95, 0.5]), np.asarray(column.edges), self.shares[1:].cumsum()
         low, high = column.span or (edges[0], edges[-1])
         middles = np.r_[low, edges[1:] / 2 + edges[:-1] / 2, high]
-        here, there = (
-            "{} to {}, median {}".format(*(self._shown(v) for v in values[[0, 2, 1]]))
-            for values in (
-                np.quantile(self.parsed.drop_nulls().to_numpy(), levels),
-                middles[known.searchsorted(levels * known[-1])],
-            )
+        quantiles = (
+            np.quantile(self.parsed.drop_nulls(), levels),
+            middles[known.searchsorted(levels * known[-1])],
         )
-        advice = {
-            "date": " If the dates have only moved on, fit with --as-of, which turns them into ages.",
-            "age": " Those are days before --as-of: if the dates have moved on, give the audience's own --as-of.",
-        }
-        return (
-            f"Column {name} mostly runs from {here}; in the log, from {there}.{advice.get(column.kind, '')}"
-        )
+        here, there = ("{} to {}, median {}".format(*map(self._shown, values)) for values in quantiles)
+        advice = _ADVICE.get(column.kind, "")
+        return f"Column {name} mostly runs from {here}; in the log, from {there}.{advice}"
 
     def _shown(self, value: float) -> str:
         if self.column.kind == "date" and abs(value) < 700_000:

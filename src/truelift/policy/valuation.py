@@ -111,8 +111,8 @@ def refuse_fractions(incentive: Incentive, offers: list[str], mean_order: float)
         for flag, amount in {"--margin": margin, "--cost": cost if by_order else 0}.items():
             if not isinstance(amount, str) and 0 < amount < min(1, 0.1 * mean_order):
                 raise InputError(
-                    f"{flag} {amount:g} could be {100 * amount:g}% of the order, or {amount:g} in money on an "
-                    f"order of about {mean_order:,.0f}. For the share, give {flag} {100 * amount:g}%. For "
+                    f"{flag} {amount:g} could be {100 * amount:g}% of the order, or {amount:g} in money on "
+                    f"an order of about {mean_order:,.0f}. For the share, give {flag} {100 * amount:g}%. For "
                     "the money, fit without --revenue, and give that column to --ignore."
                 )
 

@@ -101,34 +101,35 @@ class Summary:
 
     @property
     def headline(self) -> str:
-        who = f"{self.considered:,} of {self.rows:,} ({percent(self.considered / max(self.rows, 1))})"
-        aim, profit = f"to {self.campaign.roles.aim}", self.evaluation.profit * self.scale
-        if not self.evaluation.share_sent:
-            return f"Send to nobody {aim}: within the budget, no one is expected to earn more than the offer costs."
+        aim, evaluation = self.campaign.roles.aim, self.evaluation
+        if not evaluation.share_sent:
+            return (
+                f"Send to nobody: for no one is the offer expected to {aim} enough to pay, within the budget."
+            )
+        who = (
+            f"{self.considered:,} of {self.rows:,} ({percent(self.considered / max(self.rows, 1))}) to {aim}"
+        )
+        profit, blind = evaluation.profit * self.scale, evaluation.share_unsupported / evaluation.share_sent
         if self.verdict == "do_not_send":
-            return f"Do not send: on held-out rows, sending to {who} {aim} loses {(profit * -1).text()}."
-        blind = self.evaluation.share_unsupported / self.evaluation.share_sent
+            return f"Do not send: on held-out rows, sending to {who} loses {(profit * -1).text()}."
         known = f"the {round(self.considered * (1 - blind)):,} of them that the log can judge"
         if self.verdict == "send":
             that = known if blind > _WORTH_A_MENTION else "that"
-            return f"Send to {who} {aim}: {that} should earn {profit.text()} more than sending nothing."
+            return f"Send to {who}: {that} should earn {profit.text()} more than sending nothing."
         counting = f", counting only {known}" * (blind > _WORTH_A_MENTION)
-        return f"The data cannot show that this pays. Sending to {who} {aim} would earn {profit.text()}{counting}."
+        return f"The data cannot show that this pays. Sending to {who} would earn {profit.text()}{counting}."
 
     @property
     def arms(self) -> str:
         """Which offers go out, and what they are measured against."""
-        control, plan = f"Gains are over the control, {self.campaign.arms.control!r}.", self.judged
+        plan, campaign = self.plan, self.campaign
+        control = f"The control is {campaign.arms.control!r} in column {campaign.roles.treatment!r}."
         if not (plan and plan.sent):
-            offers = self.model.offers
-            return (
-                f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(sorted(offers), 20)}. {control}"
-            )
-        sends = ", ".join(f"{offer!r} to {count:,}" for offer, count in plan.sends.items() if count)
-        drawn = f", of which {plan.explored:,} are drawn at random for the next experiment" * bool(
-            plan.explored
-        )
-        return f"That {'is' if self.sent else 'would be'} {sends}{drawn}. {control}"
+            offers = sorted(self.model.offers)
+            return f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}. {control}"
+        sends = ", ".join(f"{count:,} get offer {offer!r}" for offer, count in plan.sends.items() if count)
+        drawn = f"; {plan.explored:,} of them are drawn at random, for the next experiment"
+        return f"In that plan {sends}{drawn * bool(plan.explored)}. {control}"
 
     @property
     def targeting(self) -> str:
@@ -136,19 +137,19 @@ class Summary:
         evaluation = self.evaluation
         if self.verdict == "do_not_send":
             best = max(evaluation.blanket.values(), key=lambda outcome: outcome.profit.estimate)
-            explored = " Explore less, or make the list with `plan`." * bool(
-                self.judged and self.judged.explored
-            )
-            return f"Sending to everyone would earn {(best.profit * self.scale).text()}.{explored}"
+            everyone = f"Sending to everyone would earn {(best.profit * self.scale).text()}."
+            if self.judged and self.judged.explored:
+                return f"{everyone} Explore less or, to pay for the experiment, make its list with `plan`."
+            return everyone
         gain = evaluation.baselines["random"] * self.scale
-        rival = "as many sends" if self.budget.spend is None else "the same budget"
+        rival = "as many sends at random" if self.budget.spend is None else "the same spend at random"
         if evaluation.targeting_pays:
-            return f"Targeting pays: it earns {gain.text()} more than {rival} at random."
+            return f"Targeting pays: it earns {gain.text()} more than {rival}."
         if gain.low > 0:
-            return f"It beats {rival} at random, by {gain.text()}, which does not show that it beats sending nothing."
+            return f"It beats {rival}, by {gain.text()}, but is not shown to beat sending nothing."
         if evaluation.share_sent > 0.995:
             return "The data cannot show that targeting pays: nearly everyone is chosen."
-        return f"The data cannot show that targeting pays: its gain over {rival} at random is {gain.text()}."
+        return f"The data cannot show that targeting pays: its gain over {rival} is {gain.text()}."
 
     @property
     def peak(self) -> str:
