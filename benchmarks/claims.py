@@ -33,7 +33,6 @@ _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hu
 
 def trial(task: tuple[str, str, int]) -> list[dict[str, Any]]:
     """One log and one fit, then each of its design's plans, in the steps that `run` takes."""
-    logging.disable()
     name, effect, seed = task
     world, job, rows = simulate(DESIGNS[name], effect, seed), None, []
     for plan, terms in DESIGNS[name].plans.items():
@@ -105,7 +104,7 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
             if runs := row[f"{name}_of"]:
                 least, most = binom.ppf([_CHANCE * (name in exact), 1 - _CHANCE], runs, target)
                 if not least <= round(row[name] * runs) <= most:
-                    yield f"{row['design']}: {name} is {row[name]:.1%} of {runs}, for a target of {target:.1%}"
+                    yield f"{row['design']}: {name} is {row[name]:.1%} of {runs}, against {target:.1%}"
         if row["real_spend_error"] and abs(row["real_spend"] - 1) > 0.03 + 2 * row["real_spend_error"]:
             yield f"{row['design']}: real spend is {row['real_spend']:.1%} of the budget"
 
@@ -116,7 +115,7 @@ def audit(designs: list[str], seeds: range, workers: int = 1) -> pl.DataFrame:
         trials = list(map(trial, tasks))
     else:
         os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
-        with multiprocessing.get_context("spawn").Pool(workers) as pool:
+        with multiprocessing.get_context("spawn").Pool(workers, logging.disable) as pool:
             trials = pool.map(trial, tasks, chunksize=6)
     types = dict.fromkeys(("bill_over_budget", "risk"), pl.Float64) | {"spend_covered": pl.Boolean}
     return pl.DataFrame([row for rows in trials for row in rows], infer_schema_length=None).cast(types)
@@ -131,6 +130,7 @@ def main() -> None:
     parser.add_argument("--by-effect", action="store_true")
     parser.add_argument("--out", type=Path, help="a .parquet file for every run")
     args = parser.parse_args()
+    logging.disable()
     runs = audit(args.designs, range(args.first, args.first + args.seeds), args.workers)
     if args.out:
         runs.write_parquet(args.out)

@@ -47,7 +47,7 @@ def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Am
 
 @dataclass(frozen=True)
 class Money:
-    """What each send earns and costs, shaped (rows, offers). `profit` is after the offer, and `gross` before."""
+    """What each send earns and costs, shaped (rows, offers). `gross` is the profit before the offer."""
 
     gross: Array
     profit: Array

@@ -14,6 +14,7 @@ from truelift.data.rows import Rows
 _LEAST_EVENTS = 15  # Fewer can line up with a column by chance.
 SETTLED_EVERYWHERE = 0.95  # The share of the uncertainty that a column removes.
 _SETTLED_SOMEWHERE = 0.01  # Events over those expected, among some of a column's values.
+_MOST_SELECTION = 1.5  # How far those whom an offer wins may be from the rest, in standard deviations.
 _PAIR_ROWS, _PAIR_INDICATORS = 1_000, 1_500
 
 
@@ -102,7 +103,7 @@ def counts_this_campaign(column: Column, bins: Array, rows: Rows, engagement: bo
     sent = rows.arm > 0
     gap = np.average(value, weights=rows.weight * sent) - np.average(value, weights=rows.weight * ~sent)
     buy_sent, buy_unsent = (np.average(rows.bought, weights=rows.weight * arm) for arm in (sent, ~sent))
-    if abs(gap) * (1 - buy_sent) <= abs(buy_sent - buy_unsent):
+    if abs(gap) * (1 - buy_sent) <= _MOST_SELECTION * abs(buy_sent - buy_unsent):
         return False
     used = sent & rows.bought & (rows.engaged | (not engagement))
     among_buyers, buyers_error = _gap(value, rows, used, ~sent & rows.bought)

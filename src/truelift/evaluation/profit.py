@@ -71,10 +71,13 @@ class Outcome:
 
 
 class Mix(NamedTuple):
-    """How an audience's sends are made up, a row of it: those `planned`, and those `explored` at random."""
+    """An audience's sends, a row of it: `planned` for each one in the log, and `explored` at random."""
 
     planned: float
     explored: float
+
+
+_THE_LOG = Mix(1.0, 0.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +105,7 @@ class Evaluation(Shown):
     share_unsupported: float
     unsupported_spend: float
     evaluator: Evaluator
-    mix: Mix | None = None
+    mix: Mix
 
     @property
     def verdict(self) -> Verdict:
@@ -126,10 +129,8 @@ class Evaluation(Shown):
     @cached_property
     def profit_lower_bound(self) -> float | None:
         """Holds 95 times in 100 with no appeal to large samples."""
-        bound, chosen = profit_lower_bound(self.evaluator), self.evaluator.offer > 0
-        if bound is None or self.mix is None or not chosen.any():
-            return bound
-        return None if self.mix.explored else bound * self.mix.planned / float(chosen.mean())
+        bound = None if self.mix.explored else profit_lower_bound(self.evaluator)
+        return None if bound is None else bound * self.mix.planned
 
     @property
     def profit(self) -> Estimate:
@@ -220,7 +221,7 @@ def evaluate(
     return evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading))
 
 
-def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
+def evaluation_of(evaluator: Evaluator, mix: Mix = _THE_LOG) -> Evaluation:
     """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
     log, offers, steps = evaluator.log, evaluator.log.model.offers, evaluator.steps
     contest = _Contest.of(evaluator, mix)
@@ -275,19 +276,16 @@ class _Contest:
 
     Attributes:
         random_shares: Shaped (folds, offers): the share of rows that get that offer at random.
-        planned: What each of the plan's sends counts for.
-        explored: The share of rows that get a random offer besides.
     """
 
     valuer: Valuer
     ranking: Ranking
     cutoffs: dict[Hashable, FoldCutoffs]
     random_shares: Array
-    planned: float
-    explored: float
+    mix: Mix
 
     @classmethod
-    def of(cls, evaluator: Evaluator, mix: Mix | None) -> _Contest:
+    def of(cls, evaluator: Evaluator, mix: Mix) -> _Contest:
         """A rival gets the plan's budget, and where the plan leaves that unused, only as many sends."""
         log, limits, ranking = evaluator.log, evaluator.limits, evaluator.log.model.ranking
         rows, sends = log.sample.rows, _contenders(evaluator.valuer, log.sample, ranking)
@@ -309,10 +307,7 @@ class _Contest:
         for name, candidates in list(sends.items())[1:]:
             within = [Limits(per_user=limits.per_user)] * FOLDS if name == "unlimited" else rival_limits
             cutoffs[name] = FoldCutoffs.solve(candidates, rows.fold, within)
-        planned = mix.planned * weight.sum() / (weight @ sent) if mix and weight @ sent else 1.0
-        return cls(
-            evaluator.valuer, ranking, cutoffs, np.array(random_shares), planned, mix.explored if mix else 0.0
-        )
+        return cls(evaluator.valuer, ranking, cutoffs, np.array(random_shares), mix)
 
     def columns(self, batch: Batch) -> dict[Hashable, Array]:
         scores, fold, sends = (
@@ -322,27 +317,32 @@ class _Contest:
         )
         offers = {name: self.cutoffs[name].decide(candidates, fold) for name, candidates in sends.items()}
         earned = {name: scores.under(offer) for name, offer in offers.items()}
-        exploring = {metric: self.explored * table.mean(axis=1) for metric, table in scores._asdict().items()}
+        exploring = {
+            metric: self.mix.explored * table.mean(axis=1) for metric, table in scores._asdict().items()
+        }
         chosen = earned["plan"]["profit"]
         plans: dict[Hashable, dict[str, Array]] = {
             "plan": {
-                metric: self.planned * value + exploring[metric] for metric, value in earned["plan"].items()
+                metric: self.mix.planned * value + exploring[metric]
+                for metric, value in earned["plan"].items()
             },
             "unlimited": earned.pop("unlimited"),
         }
         gains = {
-            name: self.planned * (chosen - rival["profit"])
+            name: self.mix.planned * (chosen - rival["profit"])
             for name, rival in earned.items()
             if name != "plan"
         }
         for a in range(batch.offers):
             plans["everyone", a] = {metric: table[:, a] for metric, table in scores._asdict().items()}
             gains["everyone", a] = plans["plan"]["profit"] - scores.profit[:, a]
-            gains["random", a] = self.planned * (chosen - self.random_shares[fold, a] * scores.profit[:, a])
+            gains["random", a] = self.mix.planned * (
+                chosen - self.random_shares[fold, a] * scores.profit[:, a]
+            )
         left_out, predicted = ~batch.supported, sends["plan"].spend.T
-        spend = self.planned * of_offer(predicted, offers["plan"]) * (
+        spend = self.mix.planned * of_offer(predicted, offers["plan"]) * (
             offers["plan"] > 0
-        ) + self.explored * predicted.mean(axis=1)
+        ) + self.mix.explored * predicted.mean(axis=1)
         return {
             **{(name, metric): value for name, plan in plans.items() for metric, value in plan.items()},
             **{("over", name): gain for name, gain in gains.items()},

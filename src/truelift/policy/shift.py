@@ -140,6 +140,8 @@ class _Comparison:
             rows, shares[MISSING] = rows[self.parsed.to_numpy()[rows].argsort(kind="stable")], 0
         else:
             rows = rng.permutation(np.flatnonzero(self.bins == (MISSING if self.fault == "blank" else OTHER)))
+            if self.column.edges is None:  # A renamed label is one that the audience now lacks.
+                shares = (shares - np.bincount(self.bins, minlength=len(shares)) / len(self.bins)).clip(min=0)
         quantiles = (np.arange(len(rows)) + 0.5) / len(rows) * shares.sum()
         bins[rows, [c.name for c in encoder.binned].index(self.column.name)] = shares.cumsum().searchsorted(
             quantiles

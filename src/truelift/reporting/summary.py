@@ -158,7 +158,10 @@ class Summary:
             return "No budget is expected to earn a profit."
         if best.profit.low <= 0:
             return f"With no limit, the data cannot show a profit: {(best.profit * self.scale).text()}."
-        return f"With no limit, profit should peak at {percent(best.share_sent)} of rows, earning {(best.profit * self.scale).text()}."
+        return (
+            f"With no limit, profit should peak at {percent(best.share_sent)} of rows, earning "
+            f"{(best.profit * self.scale).text()}."
+        )
 
     @property
     def withheld(self) -> str | None:
@@ -217,7 +220,7 @@ class Summary:
             else "No row was dropped for its outcome.",
             *["Revenue is logged before the discount."] * bool(roles.revenue),
             "Purchases within the log's window were not merely brought forward from after it.",
-            "One person's offer does not affect another, and people respond next time as they did in the log.",
+            "One person's offer does not affect another, and people respond next time as in the log.",
         ]
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,0 +1,16 @@
+"""A quick claims audit. `benchmarks/claims.py` runs the same designs on 200 seeds each."""
+
+from pathlib import Path
+
+import polars as pl
+
+
+def test_every_design_keeps_its_claims(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    import claims
+
+    runs = claims.audit(list(claims.DESIGNS), range(3))
+    pooled = claims.rates(runs.with_columns(design=pl.lit("all")), ["design"])
+    assert runs["refused"].is_null().all()
+    assert list(claims.misses(pooled)) == []
+    assert pooled["true_profit_found"].item() > 0.3  # Claiming nothing would keep every other target.
