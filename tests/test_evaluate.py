@@ -30,7 +30,7 @@ def test_the_estimate_matches_a_slow_reference(model, campaign):
     assert found.share_sent == pytest.approx(np.mean(sent))
     assert found.profit.estimate == pytest.approx(np.mean(profits))
     half = 1.96 * np.std(profits, ddof=1) / len(rows) ** 0.5
-    assert half < (found.profit.high - found.profit.low) / 2 < 1.15 * half  # Wider for refitting.
+    assert half < (found.profit.high - found.profit.low) / 2 < 1.25 * half  # Wider for refitting.
 
 
 def test_baselines_and_the_curve_agree_with_the_plan(model, campaign):

@@ -152,28 +152,26 @@ class Job:
             limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
             return Summary(evaluation_of(Evaluator(log, valuer, limits)), [], plan)
         log = matched(log, valuer, model, audience) if self.audience else log
-        evaluator, planned = _same_rule(log, valuer, plan)
-        return Summary(evaluation_of(evaluator, Mix(planned, plan.explored / plan.rows)), [], plan)
+        evaluator = Evaluator(log, valuer, _same_cutoff(log, valuer, plan))
+        people = log.sample.rows.weight * (log.reweighting(log.sample) if log.reweighting else 1)
+        in_log, planned = (
+            np.average(evaluator.offer > 0, weights=people),
+            (plan.sent - plan.explored) / plan.rows,
+        )
+        mix = Mix(
+            planned / in_log if in_log else 1.0, plan.explored / plan.rows, plan.policy.rule.cutoff.binds
+        )
+        return Summary(evaluation_of(evaluator, mix), [], plan)
 
 
-def _same_rule(log: ScoredLog, valuer: Valuer, plan: Plan) -> tuple[Evaluator, float]:
-    """The plan's cut-off on the held-out rows, and how many of the plan's sends each send there stands for.
-
-    Where no limit binds, each fold sends to whoever its own fit finds profitable. A count shared by the
-    folds would carry each one's luck into its own decisions.
-    """
+def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:
+    """What a plan's cut-off would use on the held-out sample, going by features alone."""
     batch, rule, per_user = log.sample, plan.policy.rule, plan.limits.per_user
     if plan.sent == plan.explored:
-        return Evaluator(log, valuer, Limits(0, per_user=per_user)), 1.0
+        return Limits(0, per_user=per_user)
     prospects = replace(valuer.prospects(batch), cells=log.model.predict(batch.rows.x))
     sends = rule.valuation.candidates(prospects, rule.ranking)
-    offer = rule.cutoff.decide(sends, per_user)
-    used, least = sends.usage(offer), _LEAST_SENDS * batch.rows.weight.mean()
-    if too_few := used.sends < least:
+    used, least = sends.usage(rule.cutoff.decide(sends, per_user)), _LEAST_SENDS * batch.rows.weight.mean()
+    if used.sends < least:
         used = Usage(least, least * plan.spend / plan.sent)
-    limits = Limits(used.sends, used.spend if rule.cutoff.price else math.inf, per_user)
-    binding = too_few or rule.cutoff.price or rule.cutoff.bar
-    evaluator = Evaluator(log, valuer, limits if binding else Limits(per_user=per_user))
-    people = batch.rows.weight * (log.reweighting(batch) if log.reweighting else 1)
-    in_log = np.average((evaluator.offer if binding else offer) > 0, weights=people)
-    return evaluator, (plan.sent - plan.explored) / plan.rows / in_log if in_log else 1.0
+    return Limits(used.sends, used.spend if rule.cutoff.price else math.inf, per_user)

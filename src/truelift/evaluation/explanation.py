@@ -200,7 +200,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
         imitate(cells) if profit.high >= 0 else [],
         model.offers,
         profit,
-        evaluation.profit if evaluation.mix == (1, 0) else full,
+        evaluation.profit if evaluation.mix[:2] == (1, 0) else full,
         moments.mean({("model", "profit"): 1.0, ("rules", "profit"): -1.0}),
         _profile(columns, x.bins, cells, people),
         model.layout.encoder.as_of,

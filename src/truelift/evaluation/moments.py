@@ -147,7 +147,8 @@ class Moments:
         truth, which grows toward the side of the skew. Events that were never seen are not impossible,
         so each end also allows for one more on its side.
 
-        For a plan that was learned from the other folds, give its `gain` over sending at random.
+        For a plan that was learned from the other folds, give the `gain` that the learning accounts for:
+        over sending at random or, if it also chose how many to send to, over sending nothing.
         """
         place, people = self.names.index(name), float(self.sums[0])
         value, (cube, by_weight, by_weight_squared) = self.total(name) / people, self.cubes[:, place]

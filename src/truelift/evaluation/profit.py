@@ -71,13 +71,14 @@ class Outcome:
 
 
 class Mix(NamedTuple):
-    """An audience's sends, a row of it: `planned` for each one in the log, and `explored` at random."""
+    """An audience's sends, a row of it: `planned` for each one in the log, and `explored` at random.
+
+    `limited` says whether a budget set how many were planned, or the model did.
+    """
 
     planned: float
     explored: float
-
-
-_THE_LOG = Mix(1.0, 0.0)
+    limited: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -221,9 +222,10 @@ def evaluate(
     return evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading))
 
 
-def evaluation_of(evaluator: Evaluator, mix: Mix = _THE_LOG) -> Evaluation:
+def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
     log, offers, steps = evaluator.log, evaluator.log.model.offers, evaluator.steps
+    mix = mix or Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
     contest = _Contest.of(evaluator, mix)
     moments = log.moments(contest.columns)
 
@@ -240,7 +242,8 @@ def evaluation_of(evaluator: Evaluator, mix: Mix = _THE_LOG) -> Evaluation:
 
     everyone, random = (hardest((kind, a) for a in range(len(offers))) for kind in ("everyone", "random"))
     plan = Outcome.read(moments, "plan", everyone, steps)
-    plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], ("over", random)))
+    learned = ("over", random) if mix.limited else ("plan", "profit")
+    plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], learned))
     baselines = {
         "everyone": estimate(("over", everyone), Steps(*steps["profit"][::-1]), ("over", random)),
         "random": gain_over(random),
@@ -295,8 +298,7 @@ class _Contest:
         for fold, cutoff in enumerate(evaluator.cutoffs.cutoffs):
             inside = rows.fold == fold
             share = people[inside & sent].sum() / max(people[inside].sum(), 1e-300)
-            unused = not (cutoff.price or cutoff.bar)
-            rival_limits.append(replace(limits, sends=share * people.sum()) if unused else limits)
+            rival_limits.append(limits if cutoff.binds else replace(limits, sends=share * people.sum()))
             judged = weight * (inside & log.sample.supported)
             as_many = judged @ sent / max(judged.sum(), 1e-300)
             affordable = limits.spend / (sends["plan"].spend @ people).clip(min=1e-300)

@@ -36,13 +36,18 @@ class Cutoff:
     bar: float = 0.0
     tie: float = math.inf
 
+    @property
+    def binds(self) -> bool:
+        """Whether a limit leaves out any profitable send."""
+        return bool(self.price or self.bar)
+
     def decide(self, sends: Candidates, per_user: int | None) -> Array:
         """Each row's offer, from 1; 0 for no send."""
         return decide(sends, self.price, self.bar, self.tie, per_user)
 
     def centred(self, contest: Shards) -> Cutoff:
         """With the bar halfway between the last row in and the first row out, so that neither sits on it."""
-        if self.tie < math.inf or not (self.bar or self.price):
+        if self.tie < math.inf or not self.binds:
             return self
 
         def last_in(frame: pl.DataFrame) -> float:
