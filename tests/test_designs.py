@@ -63,6 +63,39 @@ def test_waves_that_favoured_different_channels_are_found():
         run(responses(people, sent).with_columns(wave=wave), audience=people)
 
 
+@pytest.mark.parametrize("spelled", [int, "B{}".format])
+def test_many_branches_with_their_own_send_rates_are_adjusted_for(spelled):
+    rng, people = np.random.default_rng(0), customers(8000)
+    branch, keen = rng.integers(0, 300, 8000), rng.random(300)
+    log = responses(
+        people, rng.random(8000) < 0.15 + 0.7 * keen[branch], effect=0, base=-3 + 2.5 * keen[branch]
+    )
+    log = log.with_columns(branch=pl.Series(map(spelled, (1000 + branch).tolist())))
+    with pytest.raises(tl.InputError, match="'branch' predicts"):
+        run(log, audience=people)
+    naive = everyone(run(log, ignore=["branch"])).estimate
+    for result in (run(log), run(log, audience=people, adjust_for=["branch"])):
+        assert abs(everyone(result).estimate) < naive / 4
+        assert result.verdict != "send"
+
+
+def test_offers_tested_in_different_waves_are_taken_one_at_a_time(waves):
+    log = waves.with_columns(
+        sent=pl.when(sent=1).then(pl.format("offer{}", "wave")).otherwise(pl.lit("none"))
+    )
+    with pytest.raises(tl.InputError, match=r"offers do not overlap: 'wave'.*offers=\['offer\d'\]"):
+        run(log, adjust_for=["wave"])
+    assert covers(everyone(run(log, adjust_for=["wave"], offers=["offer2"])), 0)
+
+
+@pytest.mark.parametrize("roles", [ROLES, NO_ID])
+def test_rows_repeated_for_buyers_alone_are_refused(roles):
+    log = shop_log(4000, effect=0)
+    log = log if roles["id"] else log.drop("customer")
+    with pytest.raises(tl.InputError, match="as after a join"):
+        run(pl.concat([log, log.filter(used=1, bought=1)]), roles=roles)
+
+
 def test_other_columns_that_the_audience_lacks_are_dropped():
     log = shop_log(4000).with_columns(
         noise=pl.int_range(4000) % 7,
@@ -187,13 +220,20 @@ def test_weights_give_the_whole_logs_answers(sampled, budget):
 
 
 def test_the_scale_of_the_weights_changes_no_rate(sampled):
-    logs = sampled[1], sampled[1].with_columns(pl.col("w") / 1000)
+    logs = sampled[1], sampled[1].with_columns(pl.col("w") * 1000)
     first, second = (tl.strata(tl.Campaign(log, **ROLES, weight="w")).rates["uplift"] for log in logs)
     assert vars(first) == pytest.approx(vars(second), rel=1e-3)
 
 
+def test_weights_that_do_not_count_people_are_refused(sampled):
+    with pytest.raises(tl.InputError, match="adds up to the people"):
+        run(sampled[1].with_columns(pl.col("w") / pl.sum("w")), weight="w")
+
+
 def test_a_table_of_counts_is_its_rows():
     counts = table_a().group_by(pl.all()).len("people")
+    with pytest.raises(tl.InputError, match="weight='people'"):
+        tl.Campaign(counts, **SIMULATED)
     read, plain = (
         tl.strata(tl.Campaign(log, **SIMULATED, weight=w))
         for log, w in ((counts, "people"), (table_a(), None))

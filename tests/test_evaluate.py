@@ -30,7 +30,8 @@ def test_the_estimate_matches_a_slow_reference(model, campaign):
     assert found.share_sent == pytest.approx(np.mean(sent))
     assert found.profit.estimate == pytest.approx(np.mean(profits))
     half = 1.96 * np.std(profits, ddof=1) / len(rows) ** 0.5
-    assert half < (found.profit.high - found.profit.low) / 2 < 1.25 * half  # Wider for refitting.
+    # The folds' shared teachers add at most 45% to the variance, and skew a little more.
+    assert half < found.profit.estimate - found.profit.low < 1.25 * half
 
 
 def test_baselines_and_the_curve_agree_with_the_plan(model, campaign):

@@ -26,6 +26,18 @@ def test_a_count_that_includes_this_campaign_is_refused(earlier):
     assert "coupons" in fit(log.with_columns(coupons=before)).features
 
 
+def test_a_balance_or_a_label_that_using_the_offer_changed_is_refused():
+    log, rng = shop_log(12_000, effect=0), np.random.default_rng(0)
+    redeemed = (log["used"] * log["bought"]).to_numpy()
+    wallet = rng.gamma(2, 8, 12_000).round(2) + 8 * (log["sent"].to_numpy() - redeemed)
+    segment = np.where(
+        redeemed * rng.random(12_000) > 0.3, "deals", rng.choice(["deals", "new", "loyal"], 12_000)
+    )
+    for later in (wallet, segment):
+        with pytest.raises(tl.InputError, match=r"'later' differs between the arms according to who used"):
+            fit(log.with_columns(later=later))
+
+
 @pytest.mark.parametrize("strength", [-0.4, -0.1, 0.1, 0.2, 0.6])
 def test_a_confounder_is_not_taken_for_a_count(strength):
     people = customers(15_000)
@@ -90,6 +102,7 @@ def test_an_amount_with_two_readings_names_both(command, tmp_path):
     assert "--cost 10%" in refusal("--margin", "30%", "--cost", 0.1)
     assert "shares of the order or amounts" in refusal("--margin", "rate")
     assert "shares of the order or amounts" in refusal("--margin", "share")
+    assert "shares of the order or amounts" in refusal("--margin", "30%", "--cost", "share")
     assert "Write 100%" in refusal("--margin", 20, "--budget", "1.0")
     assert "negative on the whole" in refusal("--margin", "30%", revenue="debit")
     assert not (tmp_path / "out").exists()

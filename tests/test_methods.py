@@ -173,7 +173,7 @@ def test_flags_that_do_not_apply_are_refused():
         ("gci", {"preset": "paper"}),
         ("or", {"effort": "fast"}),
     ):
-        with pytest.raises(tl.InputError, match=f"--{next(iter(settings))} does not apply"):
+        with pytest.raises(tl.InputError, match=f"`{next(iter(settings))}` does not apply"):
             method_named(name, **settings)
 
 

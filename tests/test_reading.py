@@ -83,7 +83,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(form, log, clean, model
     path = tmp_path / "log.csv"
     path.write_bytes(FORMS[form](log))
     assert fingerprint(path, log).equals(clean)
-    assert tl.score(model, path).equals(tl.score(model, log))
+    assert tl.score(model, path, accept_shift=True).equals(tl.score(model, log, accept_shift=True))
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "LOG.CSV.gz", "log.xlsx"])
@@ -141,9 +141,9 @@ def test_a_late_fraction_is_not_rounded(tmp_path):
 def test_ambiguous_numbers_and_dates_name_the_flag_that_settles_them(tmp_path):
     text = "a;b\n1.234;01/02/2026\n12;03/04/2026\n"
     frame, reading = read(tmp_path, text)
-    with pytest.raises(tl.InputError, match=r"'1\.234'.*--decimal"):
+    with pytest.raises(tl.InputError, match=r"'1\.234'.*decimal='.'"):
         values.numbers(frame["a"], reading)
-    with pytest.raises(tl.InputError, match=r"'01/02/2026'.*--date-order"):
+    with pytest.raises(tl.InputError, match=r"'01/02/2026'.*date_order='dmy'"):
         dates.moments(frame["b"], reading)
     frame, reading = read(tmp_path, text, reading=tl.Reading(decimal=",", date_order="mdy"))
     assert values.numbers(frame["a"], reading).to_list() == [1234, 12]

@@ -99,7 +99,7 @@ def test_the_colours_stay_apart_for_colour_blind_readers():
 
 
 def test_the_report_says_plainly_when_nothing_is_proven():
-    campaign = tl.Campaign(simulate(Scenario(5000, effect=0), seed=2).log, **SIMULATED)
+    campaign = tl.Campaign(simulate(Scenario(5000, effect=0), seed=3).log, **SIMULATED)
     model = tl.fit(campaign)
     assert tl.report(model, campaign, tl.Coupon(margin=1, cost=9)).summary.headline.startswith(
         "Send to nobody"

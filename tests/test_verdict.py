@@ -65,6 +65,21 @@ def test_the_headline_counts_and_costs_every_send_with_one_spend(command, tmp_pa
     assert totals["profit"]["low"] < true_profit(log, 8)[sends["row"] - 1].sum() < totals["profit"]["high"]
 
 
+def test_profit_is_valued_at_the_audiences_amounts():
+    log, people = shop_log(8000).with_columns(post=0.5), customers(5000, 3).with_columns(post=2.0)
+    terms = tl.Coupon(margin=20, send_cost="post")
+    result = run(log, terms, audience=people)
+    assert covers(result.report.summary.total("profit"), (true_profit(people) - 2)[result.plan["send"]].sum())
+    with pytest.raises(tl.InputError, match=r"'post' averages 50.*same units"):
+        run(log, terms, audience=people.with_columns(post=50))
+
+
+def test_sending_to_everyone_is_not_targeting():
+    lapsed = customers(9000, 3).filter(pl.col("idle") > 230, pl.col("channel") != "store")
+    summary = run(shop_log(8000), FREE, audience=lapsed).report.summary
+    assert (summary.verdict, summary.sent, summary.evaluation.targeting_pays) == ("send", len(lapsed), False)
+
+
 def test_a_rival_that_ranks_alike_makes_no_difference():
     for seed in range(4):
         log = shop_log(2000, seed, effect=0.5).drop("used")

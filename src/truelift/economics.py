@@ -18,6 +18,11 @@ from truelift.feedback import InputError, quoted
 Amount: TypeAlias = float | str
 PerOffer: TypeAlias = Amount | Mapping[str, Amount]
 
+SHARES_IN_A_COLUMN = (
+    "A column is read as money: multiply it by the order's expected value. Or give one percentage for all "
+    "rows, such as 40%, with --revenue."
+)
+
 
 def percentage(amount: object) -> float | None:
     """The share that `30%` means, or None for anything else."""
@@ -105,6 +110,29 @@ class Incentive:
         """Refuse, before any long work, amounts that do not suit a campaign."""
         empty = Cells(np.zeros((0, 1 + revenue, 1 + 3 * len(offers))))
         self.money(empty, offers, dict.fromkeys(self.columns, np.zeros(0)))
+
+    def refuse_fractions(self, mean_order: float, largest: Mapping[str, float]) -> None:
+        """Refuse an amount such as 0.3, which is too small to be money beside the orders.
+
+        `largest` has the highest value in each column.
+        """
+        by_order = self.needs_purchase and percentage(self.margin) is not None
+        for flag, amount in self._amounts():
+            size = largest.get(amount, 0.0) if isinstance(amount, str) else amount
+            if not (flag == "--margin" or (flag == "--cost" and by_order)) or not 0 < size < min(
+                1, mean_order / 10
+            ):
+                continue
+            if isinstance(amount, str):
+                raise InputError(
+                    f"Column {amount!r} is always below 1, so it could hold shares of the order or amounts "
+                    f"of money. {SHARES_IN_A_COLUMN}"
+                )
+            raise InputError(
+                f"{flag} {amount:g} could be {100 * amount:g}% of the order, or {amount:g} in money on an "
+                f"order of about {mean_order:,.0f}. For the share, give {flag} {100 * amount:g}%. For the "
+                "money, fit without --revenue, and give that column to --ignore."
+            )
 
     def terms(self, offers: Sequence[str]) -> list[tuple[Amount, Amount, Amount]]:
         """The margin, cost and send cost of each offer."""

@@ -17,7 +17,8 @@ from truelift.data.tables import Source, Table, open_table
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.evaluator import Evaluator, Valuer, scored_for
-from truelift.evaluation.matching import matched
+from truelift.evaluation.matching import matched, repriced
+from truelift.evaluation.moments import ZERO
 from truelift.evaluation.profit import Mix, evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
@@ -37,6 +38,7 @@ from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
 
 OUTPUTS = ("model.truelift", "report.html", "summary.json", "send-list.csv")
+_EVERYONE = 0.995
 _LEAST_SENDS = 40  # Of the log, to value a very small plan by.
 
 
@@ -151,7 +153,8 @@ class Job:
         if not (self.audience or rule.experiment):
             limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
             return Summary(evaluation_of(Evaluator(log, valuer, limits)), [], plan)
-        log = matched(log, valuer, model, audience) if self.audience else log
+        if self.audience:
+            log = matched(repriced(log, valuer, audience, accept_shift), valuer, model, audience)
         evaluator = Evaluator(log, valuer, _same_cutoff(log, valuer, plan))
         people = log.sample.rows.weight * (log.reweighting(log.sample) if log.reweighting else 1)
         in_log, planned = (
@@ -161,7 +164,10 @@ class Job:
         mix = Mix(
             planned / in_log if in_log else 1.0, plan.explored / plan.rows, plan.policy.rule.cutoff.binds
         )
-        return Summary(evaluation_of(evaluator, mix), [], plan)
+        evaluation = evaluation_of(evaluator, mix)
+        if len(model.offers) == 1 and plan.sent > _EVERYONE * plan.rows:  # Whatever the folds would choose.
+            evaluation = replace(evaluation, baselines=dict.fromkeys(evaluation.baselines, ZERO))
+        return Summary(evaluation, [], plan)
 
 
 def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import asdict, replace
@@ -12,8 +13,8 @@ from typing import Any
 import polars as pl
 
 from truelift.data import ages
-from truelift.data.observing import Observer, content_keys, weights
-from truelift.data.roles import Arms, Roles, find_arms
+from truelift.data.observing import Observer, check_people, content_keys, weights
+from truelift.data.roles import Arms, Roles, find_arms, words
 from truelift.data.shards import Shards
 from truelift.data.sheets import name_key
 from truelift.data.tables import Source, Table, open_table
@@ -22,6 +23,9 @@ from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, notice, quoted
 
 _MOST_COUNT_ROWS, MAX_COUNTED_PEOPLE = 100_000, 20_000_000
+_COUNT = re.compile(
+    r"n|count|cnt|freq(uency)?|weight|total|size|(n |num |count )?(customers|users|people|rows)"
+)
 
 
 class Campaign:
@@ -109,8 +113,7 @@ class Campaign:
         self.table = open_table(log, [*roles.columns, *roles.named_features], reading)
         self.table.find([*roles.columns, *roles.named_features, *roles.ignore])
         self._observer = Observer(roles, self.table.reading)
-        if roles.weight and not roles.unit:
-            self.table = self._one_row_a_person(roles.weight)
+        self.table = self._one_row_a_person()
         counted_columns = [*roles.observations, *filter(None, [roles.weight])]
         cells = self.table.read(counted_columns).gather(self._observer.count, _add_counts)
         if cells.is_empty():
@@ -182,17 +185,31 @@ class Campaign:
         columns = [*self.features, *self.roles.identifiers]
         return content_keys(self.observed(columns), columns)
 
-    def _one_row_a_person(self, weight: str) -> Table:
-        """A table of counts, written out. Each of its rows is many people, who belong in different folds."""
+    def _counts_in(self, name: str) -> pl.Series | None:
+        """A column's whole numbers, if the log has just one row for each combination of all the others."""
         table, roles = self.table, self.roles
-        if table.read([]).total(len) > _MOST_COUNT_ROWS:
-            return table
-        described = list(dict.fromkeys([*self.features, *roles.adjust_for, *roles.identifiers]))
-        frame = table.read([weight, *described, *roles.observations]).collect()
-        counts = weights(frame[weight], table.reading)
+        if roles.unit or table.read([]).total(len) > _MOST_COUNT_ROWS:
+            return None
+        described = [
+            c for c in dict.fromkeys([*self.features, *roles.adjust_for, *roles.identifiers]) if c != name
+        ]
+        frame = table.read([name, *described, *roles.observations]).collect()
         segments = frame.select(described).n_unique() if described else 1
-        one_row_a_cell = frame.select(*described, *roles.observations).n_unique() == len(frame)
-        if not (one_row_a_cell and 1.5 * segments <= len(frame) and (counts % 1 == 0).all()):
+        if not 1.5 * segments <= len(frame) == frame.select(*described, *roles.observations).n_unique():
+            return None
+        counts = weights(frame[name], table.reading)
+        return counts if (counts % 1 == 0).all() else None
+
+    def _one_row_a_person(self) -> Table:
+        """The table or, of counts, written out. Such a row is many people, who belong in different folds."""
+        table, weight = self.table, self.roles.weight
+        for name in () if weight else self.features:
+            if _COUNT.fullmatch(words(name)) and self._counts_in(name) is not None:
+                raise InputError(
+                    f"{table.name} looks like a table of counts: it has one row for each combination of "
+                    f"features and outcomes. If {name!r} counts the people, give --weight {name!r}."
+                )
+        if not weight or (counts := self._counts_in(weight)) is None:
             return table
         if (people := int(counts.sum())) > MAX_COUNTED_PEOPLE:
             raise InputError(
@@ -238,8 +255,7 @@ class Campaign:
         if not count(pl.col("bought") == 1):
             yes = "yes" if roles.positive is None else repr(roles.positive)
             raise InputError(f"Nobody bought: column {roles.outcome!r} is never {yes}. Check it.")
-        if not cells["people"].sum():
-            raise InputError(f"Column {roles.weight!r} is zero on every row. Check that it is the weight.")
+        check_people(str(roles.weight), float(cells["people"].sum()), int(cells["rows"].sum()))
         cells = cells.with_columns(bought=self._observer.wanted(cells["bought"]))
         return cells.group_by("arm", "engaged", "bought").agg(pl.col("rows", "people").sum())
 

@@ -17,15 +17,18 @@ from truelift.data.features import Column
 from truelift.data.layout import Layout
 from truelift.data.observing import BOUGHT
 from truelift.data.roles import Roles, words
-from truelift.data.rows import Rows
+from truelift.data.rows import PERSON, Rows, content_hash
+from truelift.data.shards import unpack
 from truelift.data.sheets import name_key
 from truelift.data.survey import Survey
+from truelift.display import percent
 from truelift.feedback import InputError, counted, notice, quoted
+from truelift.hashing import mix
 
 Binned: TypeAlias = tuple[Column, Array]
 
 _FEW_BUYERS, _DIFFERENCE_ROWS = 30, 1_000
-_LEAST_ROWS, _LEAST_CLUSTERS = 10, 4
+_LEAST_ROWS, _LEAST_CLUSTERS, _LEAST_REPEATS = 10, 4, 15
 _DECIDING = "The arms do not overlap: {} all but decides who was sent the offer."
 _NO_HOLDOUT = (
     " If that is how the offer was assigned, nobody is left to compare with, and the next campaign needs a "
@@ -39,7 +42,7 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     roles, rows = log.layout.roles, log.adjusted_rows
     declared = {name_key(name) for name in (*roles.named_features, *roles.adjust_for)}
     columns, engagement = list(binned(log.adjusted_layout, rows)), bool(roles.engagement)
-    one_each = _one_row_a_cluster(rows) if roles.cluster else slice(None)
+    one_each = rows.one_a_cluster if roles.cluster else slice(None)
     deciders = [
         (column, bins) for column, bins in columns if leaks.decides(bins[one_each], rows.arm[one_each])
     ]
@@ -58,12 +61,10 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
             "treatment. If it is the order's value, give it as --revenue. If it was known beforehand, "
             "name it in --features."
         )
-    elif later := [
-        (c, bins) for c, bins in suspects if leaks.counts_this_campaign(c, bins, rows, engagement)
-    ]:
+    elif later := [(c, bins) for c, bins in suspects if leaks.changed_by_use(c, bins, rows, engagement)]:
         reasons.append(
-            f"{_names(later)} differs from the control's only among those who used the offer, like a "
-            "count that includes this campaign, and so looks measured after treatment. Give its value "
+            f"{_names(later)} differs between the arms according to who used the offer, like a count or a "
+            "balance that includes this campaign, and so looks measured after treatment. Give its value "
             "from before the send. If that is what it is, name it in --features."
         )
     pairs = chain(_settling_pairs(log, columns), _settling_differences(log, columns, survey))
@@ -150,8 +151,29 @@ def binned(layout: Layout, rows: Rows) -> Iterator[Binned]:
     return zip(layout.encoder.binned, np.ascontiguousarray(rows.x.bins.T), strict=True)
 
 
-def _one_row_a_cluster(rows: Rows) -> Array:
-    return np.unique(rows.cluster, return_index=True)[1]
+def check_repeats(log: EncodedLog) -> None:
+    """Refuse a log in which what a person did decides how many rows they have, as after a join to orders."""
+    rows, roles = log.rows, log.layout.roles
+    send = mix(content_hash(rows.x), unpack(log.frame, PERSON))
+    _, first, sizes = np.unique(send, return_index=True, return_counts=True)
+    if len(first) == len(rows):
+        return
+    once = rows[first]
+    for among, event in leaks.outcomes(rows, bool(roles.engagement)):
+        repeated, did = sizes > 1, np.zeros(len(rows), bool)
+        did[among] = event
+        eligible, did = np.ones(len(first), bool) if isinstance(among, slice) else once.arm > 0, did[first]
+        others = eligible & ~did
+        if (repeated & did).sum() < _LEAST_REPEATS or not others.any():
+            continue
+        rate, usual = repeated[did].mean(), repeated[others].mean()
+        surely = (rate - usual) ** 2 > 25 * repeated[eligible].var() * (1 / did.sum() + 1 / others.sum())
+        if rate > 1.25 * usual and surely and units.Groups.of(send[among], event.astype(int)).all_alike:
+            raise InputError(
+                f"Rows repeat for {percent(rate)} of those who bought or engaged, and for {percent(usual)} "
+                "of the rest, as after a join to orders or redemptions. That counts them several times. "
+                "Keep one row for each send, with any revenue added up."
+            )
 
 
 def check_size(log: EncodedLog) -> None:
@@ -189,7 +211,7 @@ def check_revenue(log: EncodedLog) -> None:
 
 def check_given_propensity(layout: Layout, rows: Rows) -> None:
     """Refuse a stated propensity that the log contradicts, overall or along any feature."""
-    rows = rows[_one_row_a_cluster(rows)]  # A cluster's rows may have been assigned together.
+    rows = rows[rows.one_a_cluster]
     given = np.asarray(rows.propensity)
     surplus = rows.weight[:, None] * ((rows.arm[:, None] == np.arange(given.shape[1])) - given)
     noise = np.maximum(surplus**2, rows.weight[:, None] ** 2 * given * (1 - given))
@@ -199,12 +221,14 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
         for arm in range(1, given.shape[1]):
             gap, variance = (np.bincount(group, part[:, arm]) for part in (surplus, noise))
             expected = np.bincount(group, rows.weight * np.minimum(given, 1 - given)[:, arm])
-            if ((gap**2 > (25 if where else 16) * variance) & (abs(gap) > 0.02 * expected)).any():
+            wrong = (gap**2 > (25 if where else 16) * variance) & (abs(gap) > 0.02 * expected)
+            if wrong.any():
+                weight = rows.weight * (group == np.argmax(abs(gap) * wrong))
+                stated, seen = (np.average(part, weights=weight) for part in (given[:, arm], rows.arm == arm))
                 raise InputError(
                     f"--propensity does not match who was sent {layout.arms.offers[arm - 1]!r}{where}: "
-                    f"overall it says {np.average(given[:, arm], weights=rows.weight):.1%}, and the "
-                    f"log has {np.average(rows.arm == arm, weights=rows.weight):.1%}. Correct it, or "
-                    "give --propensity learn."
+                    f"{'in one part ' * bool(where)}it says {stated:.1%}, and the log has {seen:.1%}. "
+                    "Correct it, or give --propensity learn."
                 )
 
 

@@ -66,7 +66,7 @@ def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series
     if len(orders) == 2 and not orders["dmy"].equals(orders["mdy"]):
         raise InputError(
             f"In column {column.name!r}, {distinct.filter(orders['dmy'] != orders['mdy'])[0]!r} "
-            "could have the day or the month first. Settle it with --date-order dmy or mdy."
+            "could have the day or the month first. Settle it with --date-order dmy or --date-order mdy."
         )
     return column.replace_strict(distinct, values, return_dtype=values.dtype)
 

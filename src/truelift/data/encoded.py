@@ -10,9 +10,17 @@ from functools import cached_property
 import polars as pl
 
 from truelift.cells import Array
-from truelift.data import ages, sampling, units
+from truelift.data import ages, leaks, sampling, units
 from truelift.data.campaign import Campaign
-from truelift.data.features import FEW_LABELS, Column, Encoder, Features, learn_column
+from truelift.data.features import (
+    FEW_LABELS,
+    RARE_LABEL,
+    Column,
+    Encoder,
+    Features,
+    learn_column,
+    learn_labels,
+)
 from truelift.data.layout import Layout
 from truelift.data.observing import ARM, BOUGHT, ENGAGED, KEY
 from truelift.data.rows import CLUSTER, Rows, content_hash, first_named, identity
@@ -20,7 +28,7 @@ from truelift.data.shards import Shards, pack, unpack
 from truelift.data.sheets import name_key
 from truelift.data.survey import has_copies, with_known, with_units
 from truelift.data.values import Reading
-from truelift.feedback import InputError
+from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import hash_text
 
 
@@ -34,6 +42,7 @@ class EncodedLog:
             large log a weighted sample. It also has the raw columns of `spare`.
         spare: The columns that have no role, and that were neither used nor left out by the user.
         clustered: Whether any rows share an error.
+        codes: Numeric features whose values, like branch numbers, each had a send rate of their own.
     """
 
     campaign: Campaign
@@ -42,12 +51,26 @@ class EncodedLog:
     frame: pl.DataFrame
     spare: list[str]
     clustered: bool
+    codes: Sequence[str] = ()
 
     @classmethod
     def of(
         cls, campaign: Campaign, layout: Layout, carry: Sequence[str] = (), *, surveyed: bool = False
     ) -> EncodedLog:
         """`carry` names raw columns that later steps need. `surveyed` says that it gave the layout."""
+        log = cls._read(campaign, layout, carry, surveyed)
+        if campaign.roles.propensity is not None:
+            return log
+        features = zip(layout.encoder.binned, log.rows.x.bins.T, strict=True)
+        if codes := [column.name for column, bins in features if leaks.is_code(column, bins, log.rows)]:
+            notice(
+                f"Each value of {quoted(codes)} had a send rate of its own, and estimates adjust for that."
+            )
+            return replace(cls._read(campaign, layout, [*carry, *codes], surveyed), codes=codes)
+        return log
+
+    @classmethod
+    def _read(cls, campaign: Campaign, layout: Layout, carry: Sequence[str], surveyed: bool) -> EncodedLog:
         layout, roles, reading = layout.at(campaign.roles.as_of), campaign.roles, campaign.table.reading
         campaign.table.find(carry)
         used = {name_key(name) for name in (*layout.inputs, *roles.named_features, *carry)}
@@ -90,14 +113,23 @@ class EncodedLog:
 
     @cached_property
     def covariates(self) -> Encoder:
-        """The columns of `adjust_for`. They are learned from each log, as its waves or sites are its own."""
+        """The columns of `adjust_for`, and the `codes`. Each log has its own waves or sites.
+
+        A number or a date whose values recur may be a code, so it is also taken as a label.
+        """
         columns = []
-        for name in sorted(self.campaign.roles.adjust_for):
-            column, _ = learn_column(self.frame[name], self.reading)
-            if len(column.levels or ()) > FEW_LABELS:
-                column = with_known(column, hash_text(column.parse(self.frame[name], self.reading)))
-            columns += [column] * column.varies
-        return Encoder(columns)
+        for name in sorted({*self.campaign.roles.adjust_for, *self.codes}):
+            raw = self.frame[name]
+            column = learn_column(raw, self.reading)[0]
+            columns += [column] * (name not in self.codes)
+            if column.kind != "label" and 4 < raw.n_unique() <= len(raw) / RARE_LABEL:
+                columns.append(learn_labels(raw)[0])
+        return Encoder([self._with_ids(column) for column in columns if column.varies])
+
+    def _with_ids(self, column: Column) -> Column:
+        if len(column.levels or ()) <= FEW_LABELS:
+            return column
+        return with_known(column, hash_text(column.parse(self.frame[column.name], self.reading)))
 
     @cached_property
     def adjusted_layout(self) -> Layout:

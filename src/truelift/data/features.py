@@ -286,23 +286,30 @@ def learn_column(
     column: pl.Series, reading: Reading, side: Side = "both", present: Any = None
 ) -> tuple[Column, Array]:
     """How a column is binned, and its rows' bins. Given the `present`, dates become ages."""
-    kind = kind_of(column, reading)
+    if (kind := kind_of(column, reading)) == "label":
+        return learn_labels(column, side)
     learned = Column(column.name, "age" if kind == "date" and present is not None else kind, side)
     parsed = learned.parse(column, reading, present)
-    if kind == "label":
-        counts = parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
-        levels = counts.sort("count", "level", descending=[True, False])["level"].head(_MAX_BINS - 2)
-        learned = replace(learned, levels=levels.to_list(), spellings=_spellings(column, parsed, levels))
-    else:
-        numbers = parsed.drop_nulls().to_numpy()
-        span = (float(numbers.min()), float(numbers.max())) if len(numbers) else None
-        learned = replace(learned, edges=_edges(numbers), span=span)
-    bins = learned.bin(parsed)
-    sizes = np.bincount(bins, minlength=learned.size)
-    few = min(_UNLEARNED_ROWS, _UNLEARNED_SHARE * len(bins))
-    specials = (MISSING, OTHER) if kind == "label" else (MISSING,)
+    numbers = parsed.drop_nulls().to_numpy()
+    span = (float(numbers.min()), float(numbers.max())) if len(numbers) else None
+    return _with_shares(replace(learned, edges=_edges(numbers), span=span), parsed, [MISSING])
+
+
+def learn_labels(column: pl.Series, side: Side = "both") -> tuple[Column, Array]:
+    """`learn_column`, taking the values as labels whatever they look like."""
+    parsed = values.labels(column)
+    counts = parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
+    levels = counts.sort("count", "level", descending=[True, False])["level"].head(_MAX_BINS - 2)
+    spellings = _spellings(column, parsed, levels)
+    learned = Column(column.name, "label", side, levels=levels.to_list(), spellings=spellings)
+    return _with_shares(learned, parsed, [MISSING, OTHER])
+
+
+def _with_shares(column: Column, parsed: pl.Series, specials: list[int]) -> tuple[Column, Array]:
+    bins = column.bin(parsed)
+    sizes, few = np.bincount(bins, minlength=column.size), min(_UNLEARNED_ROWS, _UNLEARNED_SHARE * len(bins))
     unlearned = [special for special in specials if sizes[special] < few]
-    return replace(learned, shares=sizes / len(bins), unlearned=unlearned), bins
+    return replace(column, shares=sizes / len(bins), unlearned=unlearned), bins
 
 
 def _spellings(column: pl.Series, parsed: pl.Series, levels: pl.Series) -> list[list[str]]:

@@ -15,6 +15,8 @@ _LEAST_EVENTS = 15  # Fewer can line up with a column by chance.
 SETTLED_EVERYWHERE = 0.95  # The share of the uncertainty that a column removes.
 _SETTLED_SOMEWHERE = 0.01  # Events over those expected, among some of a column's values.
 _MOST_SELECTION = 1.5  # How far those whom an offer wins may be from the rest, in standard deviations.
+_LARGE_GAP = 0.3  # Between the arms, in standard deviations.
+_LABELS, _LEAST_CODES = 8, 12
 _PAIR_ROWS, _PAIR_INDICATORS = 1_000, 1_500
 
 
@@ -89,29 +91,85 @@ def _gap(value: Array, rows: Rows, first: Array, second: Array) -> tuple[float, 
     )
 
 
-def counts_this_campaign(column: Column, bins: Array, rows: Rows, engagement: bool) -> bool:
-    """Whether a number differs between the arms through those who used the offer alone.
-
-    Confounding would shift the non-buyers too. An effect on some people only could hide that, so the gap
-    must also be larger than the offer's effect on buying could account for.
-    """
-    if column.edges is None:
-        return False
+def changed_by_use(column: Column, bins: Array, rows: Rows, engagement: bool) -> bool:
+    """Whether a column's gap between the arms goes with using the offer. Confounding shifts every row."""
     shares = np.bincount(bins, rows.weight, column.size) / rows.weight.sum()
-    rank = shares.cumsum() - shares / 2 - 0.5
-    value = (rank / np.sqrt(max(shares @ rank**2, 1e-12)))[bins]
+    if column.edges is None:
+        tables = [np.arange(column.size) == label for label in np.argsort(-shares)[:_LABELS] if shares[label]]
+    else:
+        tables = [shares.cumsum() - shares / 2]
+    used = (rows.arm > 0) & rows.bought & (rows.engaged | (not engagement))
+    for table in tables:
+        centred = table - shares @ table
+        value = (centred / np.sqrt(max(shares @ centred**2, 1e-12)))[bins]
+        if _only_users_shift(value, rows, used) or (engagement and _only_users_match(value, rows, used)):
+            return True
+    return False
+
+
+def _only_users_shift(value: Array, rows: Rows, used: Array) -> bool:
+    """As with a count that includes this campaign.
+
+    An effect on some people only could hide a confounder among the non-buyers, so the gap must also be
+    larger than the offer's effect on buying could account for.
+    """
     sent = rows.arm > 0
-    gap = np.average(value, weights=rows.weight * sent) - np.average(value, weights=rows.weight * ~sent)
-    buy_sent, buy_unsent = (np.average(rows.bought, weights=rows.weight * arm) for arm in (sent, ~sent))
-    if abs(gap) * (1 - buy_sent) <= _MOST_SELECTION * abs(buy_sent - buy_unsent):
+    gap, buying = _difference(value, rows, sent), _difference(rows.bought, rows, sent)
+    if abs(gap) * (1 - np.average(rows.bought, weights=rows.weight * sent)) <= _MOST_SELECTION * abs(buying):
         return False
-    used = sent & rows.bought & (rows.engaged | (not engagement))
     among_buyers, buyers_error = _gap(value, rows, used, ~sent & rows.bought)
     if abs(among_buyers) < 4.5 * buyers_error:
         return False
     among_others, others_error = _gap(value, rows, sent & ~rows.bought, ~sent & ~rows.bought)
     others_match = abs(among_others) < min(3 * others_error + 0.1 * abs(gap), 0.15 * abs(among_buyers))
     return others_match and abs(gap) > 2.5 * _gap(value, rows, sent, ~sent)[1]
+
+
+def _only_users_match(value: Array, rows: Rows, used: Array) -> bool:
+    """As with a balance that the send credits and its use debits.
+
+    A confounder that lowered engagement could look alike, but it would in those who did not buy too.
+    """
+    sent = rows.arm > 0
+    if abs(_difference(value, rows, sent)) < _LARGE_GAP / 2:
+        return False
+    idle = sent & ~rows.bought
+    among_others, others_error = _gap(value, rows, idle, ~sent & ~rows.bought)
+    among_ignorers, _ = _gap(value, rows, sent & rows.bought & ~used, ~sent & rows.bought)
+    among_users, users_error = _gap(value, rows, used, ~sent & rows.bought)
+    by_engaging, _ = _gap(value, rows, idle & rows.engaged, idle & ~rows.engaged)
+    size = abs(among_others)
+    shifted = (
+        size > max(_LARGE_GAP, 6 * others_error, 6 * users_error) and among_ignorers / among_others > 0.6
+    )
+    return bool(
+        shifted and abs(among_users) < min(0.2 * size, 3 * users_error) and abs(by_engaging) < 0.3 * size
+    )
+
+
+def _difference(value: Array, rows: Rows, sent: Array) -> float:
+    return float(
+        np.average(value, weights=rows.weight * sent) - np.average(value, weights=rows.weight * ~sent)
+    )
+
+
+def is_code(column: Column, bins: Array, rows: Rows) -> bool:
+    """Whether the share sent jumps from each value of a number to the next, as no curve could follow."""
+    if column.edges is None or column.size < _LEAST_CODES:
+        return False
+    first = rows.one_a_cluster
+    bins, weight, sent = bins[first], rows.weight[first], rows.arm[first] > 0
+    people, squares, sends = (
+        np.bincount(bins, part, column.size)[1:] for part in (weight, weight**2, weight * sent)
+    )
+    filled = people**2 >= 5 * squares.clip(min=1e-300)
+    if filled.sum() < _LEAST_CODES:
+        return False
+    share, overall = sends[filled] / people[filled], np.average(sent, weights=weight)
+    variance = max(overall * (1 - overall), 1e-9) * squares[filled] / people[filled] ** 2
+    jumps = np.diff(share, 2) ** 2 / (variance[2:] + 4 * variance[1:-1] + variance[:-2])
+    # Each is about chi-squared, and is capped so that a real step counts for little.
+    return bool((jumps.clip(max=9).mean() - 1) * np.sqrt(len(jumps) / 4) > 4.5)
 
 
 def coarse(column: Column, bins: Array, groups: int) -> Array:

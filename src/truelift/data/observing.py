@@ -113,6 +113,15 @@ def weights(column: pl.Series, reading: Reading) -> pl.Series:
     return people
 
 
+def check_people(column: str, people: float, rows: int) -> None:
+    """Refuse weights that were scaled down, since totals and budgets count people."""
+    if people < rows / 2:
+        raise InputError(
+            f"Column {column!r} averages {people / rows:.2g}, but --weight says how many people each row "
+            "stands for. Multiply it so that it adds up to the people."
+        )
+
+
 def cell_number(arm: Array, engaged: Array, bought: Array) -> Array:
     return 4 * arm.astype(np.intp) + 2 * engaged + bought
 

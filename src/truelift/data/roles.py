@@ -27,10 +27,11 @@ _ANY_OFFER = re.compile(
 )
 _MARKS_CONTROL = re.compile(
     r"control|ctrl|hold ?out|held ?out|placebo|suppress|exclu|withh[eo]ld|\bun(treated|sent|exposed)|\bnot? "
+    r"|\b[ugl]?cg\b"
 )
 _UNWANTED = re.compile(
     r"churn|cancel|unsub|opt(ed)? ?out|refund|default|charge ?(back|off)|complain|attrit|fraud|delinq"
-    r"|uninstall|no ?show|drop(ped)? ?out|abandon|terminat|deactivat"
+    r"|uninstall|no ?show|drop(ped)? ?out|abandon|terminat|deactivat|inactiv|dormant|\b(not?|non) "
     r"|\b(return(s|ed)?|lapsed?|left|exited|quit|lost|bounced?|closed)\b"
 )
 

@@ -79,6 +79,11 @@ class Rows:
         """The clusters, numbered from 0."""
         return np.unique(self.cluster, return_inverse=True)[1]
 
+    @cached_property
+    def one_a_cluster(self) -> Array:
+        """The place of one row of each cluster, whose rows may have been assigned together."""
+        return np.unique(self.cluster, return_index=True)[1]
+
     @property
     def own_propensity(self) -> Array:
         """Each row's chance of the arm that it was in."""

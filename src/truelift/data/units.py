@@ -61,14 +61,20 @@ class Groups:
         return self.counts.sum(axis=1)
 
     @property
-    def assigned_whole(self) -> bool:
+    def _mixed_by_chance(self) -> float:
+        return float((1 - (self.arm_shares ** self.sizes[:, None]).sum(axis=1)).sum())
+
+    @property
+    def all_alike(self) -> bool:
         """Whether next to no group holds two arms, where chance would have mixed many."""
-        sizes = self.sizes
-        mixed = np.count_nonzero(self.counts.max(axis=1) < sizes)
-        by_chance = (1 - (self.arm_shares ** sizes[:, None]).sum(axis=1)).sum()
-        in_each_arm = np.count_nonzero(self.counts, axis=0)[self.arm_shares > 0]
-        enough = by_chance >= 15 or (by_chance >= 5.9 and np.median(sizes) >= 10)
-        return bool(enough and mixed <= 0.05 * by_chance and in_each_arm.min() >= 2)
+        mixed, by_chance = np.count_nonzero(self.counts.max(axis=1) < self.sizes), self._mixed_by_chance
+        enough = by_chance >= 15 or (by_chance >= 5.9 and np.median(self.sizes) >= 10)
+        return bool(enough and mixed <= 0.05 * by_chance)
+
+    @property
+    def assigned_whole(self) -> bool:
+        """Whether the groups are like that, and each arm has several."""
+        return self.all_alike and np.count_nonzero(self.counts, axis=0)[self.arm_shares > 0].min() >= 2
 
 
 def repeated_person(frame: pl.DataFrame, columns: Sequence[str]) -> str | None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import polars as pl
 from scipy.special import ndtri
 
 from truelift.cells import Array
 from truelift.data import checks, leaks
 from truelift.data.encoded import EncodedLog
 from truelift.data.features import MISSING, Column
+from truelift.data.observing import raw_hash
 from truelift.data.rows import Rows
 from truelift.economics import Incentive
 from truelift.feedback import InputError, quoted
@@ -23,13 +25,11 @@ _LEAST_CORRELATION = 0.02  # A learned propensity errs a little, which a large l
 def check_amounts(log: EncodedLog, incentive: Incentive) -> None:
     """Refuse a margin or a cost that records what happened, or that is a share and not money."""
     rows, engagement, flags = log.rows, bool(log.layout.roles.engagement), incentive.columns
-    for column, bins in log.binned(list(flags)):
-        if flags[column.name] == "--margin" and _looks_like_shares(column, rows):
-            raise InputError(
-                f"Column {column.name!r} is never above 1, so it could hold shares of the order or amounts "
-                "of money. A column is read as money: multiply it by the order's expected value. Or give one "
-                "percentage for all rows, such as 40%."
-            )
+    columns = log.binned(list(flags))
+    if rows.revenue is not None:
+        largest = {column.name: column.span[1] for column, _ in columns if column.span}
+        incentive.refuse_fractions(float(rows.revenue[rows.bought].mean()), largest)
+    for column, bins in columns:
         if leaks.decides(bins, rows.arm) or _tells_the_offer(bins, rows):
             follows = "who was sent the offer"
         elif leaks.settles(column, bins, rows, engagement) or _zero_unless_bought(column, bins, rows):
@@ -42,11 +42,6 @@ def check_amounts(log: EncodedLog, incentive: Incentive) -> None:
             "(with several offers, one for each), and "
             f"{checks.leave_out(log.campaign.roles, [column.name])}."
         )
-
-
-def _looks_like_shares(column: Column, rows: Rows) -> bool:
-    mean_order = 0 if rows.revenue is None else rows.revenue[rows.bought].mean()
-    return column.span is not None and 0 < column.span[1] <= min(1, 0.1 * mean_order)
 
 
 def _tells_the_offer(bins: Array, rows: Rows) -> bool:
@@ -100,6 +95,8 @@ def _predicts(
 ) -> bool:
     """Score tests of the arms' residuals against the column: alone, and then within the features."""
     rows, arms = log.rows, range(1 if chances.shape[1] == 2 else 0, chances.shape[1])
+    if _clumps(log.frame[column.name], rows, (rows.arm > 0) - 1 + chances[:, 0], learned):
+        return True
     group = leaks.coarse(column, bins, _GROUPS)
     alone = [group == value for value in np.unique(group)] + [bins.astype(float)] * (column.edges is not None)
     for count, contrasts in ((len(alone), iter(alone)), (3 * _PARTNERS, _within_features(log, column, bins))):
@@ -115,6 +112,21 @@ def _predicts(
                 if scores.sum() ** 2 > least**2 * variance:
                     return True
     return False
+
+
+def _clumps(values: pl.Series, rows: Rows, residual: Array, learned: bool) -> bool:
+    """Whether rows that share one of many values, such as a branch, tend to be in the same arm."""
+    first = rows.one_a_cluster
+    group, residual = (
+        np.unique(raw_hash(values)[first], return_inverse=True)[1],
+        (rows.weight * residual)[first],
+    )
+    if np.count_nonzero(np.bincount(group) > 1) <= _GROUPS:
+        return False
+    sums, squares, fourths = (np.bincount(group, residual**power) for power in (1, 2, 4))
+    products, variance = (sums**2 - squares).sum(), 2 * (squares**2 - fourths).sum()
+    if_all_alike = ((np.bincount(group) - 1) * squares).sum()
+    return bool(products > max(6 * np.sqrt(variance), learned * _LEAST_CORRELATION / 4 * if_all_alike))
 
 
 def _within_features(log: EncodedLog, column: Column, bins: Array) -> Iterator[Array]:

@@ -158,7 +158,7 @@ def _spelled_numbers(column: pl.Series, reading: Reading, fix: str) -> pl.Series
     if len(marks) == 2 and not decimal and not marks["."].equals(marks[","]):
         raise InputError(
             f"In column {column.name!r}, {distinct.filter(marks['.'] != marks[','])[0]!r} could "
-            "hold a decimal mark or a thousands mark. Settle it with --decimal . or --decimal ,"
+            "hold a decimal mark or a thousands mark. Settle it with --decimal '.' or --decimal ','."
         )
     return column.replace_strict(distinct, marks[decimal or next(iter(marks))], return_dtype=pl.Float64)
 

@@ -1,20 +1,23 @@
-"""Weights that make a log resemble an audience, in what the model expects a send to earn and to cost."""
+"""A log made to resemble an audience: in its amounts, and in what a send should earn and cost."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 from scipy.special import chdtrc
 
 from truelift.cells import Array, Cells
-from truelift.data.observing import WEIGHT
+from truelift.data.observing import KEY, WEIGHT
 from truelift.data.rows import FOLDS
 from truelift.data.shards import unpack
+from truelift.display import figure
 from truelift.economics import Money
 from truelift.evaluation.evaluator import Valuer
 from truelift.evaluation.scored import Batch, ScoredLog
-from truelift.feedback import notice
+from truelift.feedback import InputError, notice
+from truelift.hashing import uniform
 from truelift.models.method import in_chunks
 from truelift.models.model import Model
 from truelift.policy.audience import Audience
@@ -26,6 +29,7 @@ _PROFIT_CUTS, _SPEND_CUTS = (
     np.array([0.35, 0.65, 0.88]),
 )
 _GROUPS = (len(_PROFIT_CUTS) + 1) * (len(_SPEND_CUTS) + 1)
+_MOST_CHANGE = 5  # An amount that changes by more is likelier to be in other units.
 _LEAST_ROWS = 300  # Of a fold. Fewer cannot fill the groups.
 
 
@@ -63,6 +67,37 @@ def _by_fold(valuer: Valuer, batch: Batch) -> list[tuple[Array, Money]]:
     return [
         (inside, Money(money.gross[inside], money.profit[inside], money.spend[inside])) for inside in members
     ]
+
+
+def repriced(log: ScoredLog, valuer: Valuer, audience: Audience, accept_shift: bool) -> ScoredLog:
+    """The log with the audience's margins and costs, where those have changed. Each row keeps its rank."""
+    incentive, changes = valuer.valuation.incentive, {}
+    theirs = amounts(audience.sample, incentive, audience.table.reading)
+    for name, ours in valuer.prospects(log.sample).amounts.items():
+        before, after = np.sort(ours), np.sort(theirs[name])
+        noise = np.sqrt(before.var() / len(before) + after.var() / len(after))
+        if abs(after.mean() - before.mean()) <= 3 * noise + 1e-9 * before.mean():
+            continue
+        here, there = figure(after.mean()), figure(before.mean())
+        change = f"Column {name!r} averages {here} in the audience, and {there} in the log."
+        if not (
+            accept_shift or 1 / _MOST_CHANGE <= after.mean() / max(before.mean(), 1e-300) <= _MOST_CHANGE
+        ):
+            raise InputError(
+                f"{change} Put both in the same units or, if it has really changed, give --accept-shift."
+            )
+        notice(f"{change} Held-out rows are valued at the audience's amounts.")
+        changes[name] = before, after
+
+    def reprice(frame: pl.DataFrame) -> pl.DataFrame:
+        given, tie_break = amounts(frame, incentive, valuer.reading), uniform(unpack(frame, KEY), 0, "amount")
+        for name, (before, after) in changes.items():
+            below, up_to = (before.searchsorted(given[name], side) for side in ("left", "right"))
+            place = (below + tie_break * (up_to - below)) / len(before) * len(after)
+            frame = frame.with_columns(pl.Series(name, after[place.astype(int).clip(max=len(after) - 1)]))
+        return frame
+
+    return replace(log, shards=log.shards.map(reprice)) if changes else log
 
 
 def _counts(group: Array, people: Array) -> Array:

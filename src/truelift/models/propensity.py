@@ -94,7 +94,15 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
     separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)
     # A plan with a little exploration separates the arms well, and can still compare every row.
     determined = separation > _DETERMINED and comparable.mean() < 0.9
-    if determined or len(np.unique(rows.arm[comparable])) < len(shares):
+    incomparable = len(np.unique(rows.arm[comparable])) < len(shares)
+    if incomparable and not determined and len(shares) > 2:
+        names = checks.likeliest_deciders(layout, rows[treated], rows.arm[treated] == 1)
+        raise InputError(
+            f"The offers do not overlap: {quoted(names, 3)} all but decides which one a row could get, so "
+            f"they cannot be compared. Take one at a time, as with --offer {layout.arms.offers[0]!r}, and "
+            "keep adjusting for that column."
+        )
+    if determined or incomparable:
         cause = quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
         raise InputError(
             f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "

@@ -68,6 +68,7 @@ class Study:
     @classmethod
     def _checked(cls, log: EncodedLog, incentive: Incentive | None, survey: Survey | None = None) -> Study:
         checks.check_revenue(log)
+        checks.check_repeats(log)
         if incentive:
             unused.check_amounts(log, incentive)
         checks.check_features(log, survey)

@@ -12,7 +12,7 @@ import polars as pl
 
 from truelift.cells import Array, row_scores
 from truelift.data.features import Features
-from truelift.data.observing import KEY, WEIGHT, weights
+from truelift.data.observing import KEY, WEIGHT, check_people, weights
 from truelift.data.rows import CLUSTER, PERSON, content_hash, first_named, identity
 from truelift.data.shards import ROW, LocalShards, Shards, pack, to_bytes, unpack
 from truelift.data.tables import Source, Table, open_table
@@ -25,7 +25,7 @@ from truelift.hashing import mix, uniform
 from truelift.models.model import Model, fitted
 from truelift.policy.candidates import of_offer
 from truelift.policy.shift import check_shift
-from truelift.policy.valuation import pack_cells, unpack_cells
+from truelift.policy.valuation import amounts, pack_cells, unpack_cells
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 1_000_000
 _UNFAMILIAR, _SAMPLE, _DRAW = "__unfamiliar__", "__sample__", "__draw__"
@@ -138,6 +138,13 @@ class Audience:
             sample = (
                 pl.concat(map(pl.read_ipc, riders[_SAMPLE]), how="vertical_relaxed").sort(_DRAW).head(wanted)
             )
+            if incentive and model.mean_order:
+                largest = {
+                    name: money.max(initial=0) for name, money in amounts(sample, incentive, reading).items()
+                }
+                incentive.refuse_fractions(model.mean_order, largest)
+            if weight:
+                check_people(weight, float(sample[WEIGHT].sum()), len(sample))
             check_shift(model, sample, reading, incentive, accept_shift)
         _say_unfamiliar(dict(zip(encoder.names, map(int, unfamiliar), strict=True)))
         return cls(table, shards.map(lambda frame: frame.drop(_UNFAMILIAR, _SAMPLE)), float(people), sample)

@@ -51,7 +51,9 @@ def check_shift(
             abs(a - b).sum() / (np.maximum(abs(a), abs(b)).sum() + 1e-300)
             for a, b in zip(as_given, repaired, strict=True)
         )
-        if moved > _MOVED:
+        if suspect.fault == "range" and incentive and suspect.column.name in incentive.columns:
+            findings.append(f"{suspect} It is an amount, so every figure moves with it.")
+        elif moved > _MOVED:
             findings.append(f"{suspect} That moves what is expected of the sends by {moved:.0%}.")
         elif suspect.fault == "range":
             notice(f"Column {suspect.column.name!r} is unlike the log's, but hardly moves the decisions.")

@@ -16,7 +16,7 @@ from truelift.data.roles import Roles
 from truelift.data.rows import CLUSTER, PERSON
 from truelift.data.shards import ROW, pack, unpack
 from truelift.data.values import Reading
-from truelift.economics import Cash, Coupon, Incentive, Money, percentage, priced
+from truelift.economics import SHARES_IN_A_COLUMN, Cash, Coupon, Incentive, Money, priced
 from truelift.feedback import InputError, notice
 from truelift.models.method import Ranking
 from truelift.models.model import Model, fitted
@@ -44,8 +44,7 @@ def money_in(column: pl.Series, reading: Reading) -> Array:
     if not column.dtype.is_numeric() and column.cast(pl.String).str.contains("%", literal=True).any():
         raise InputError(
             f"Column {column.name!r} holds percentages, which could be shares of the order or amounts of "
-            "money. A column is read as money: multiply it by the order's expected value. Or give one "
-            "percentage for all rows, such as 40%, with --revenue."
+            f"money. {SHARES_IN_A_COLUMN}"
         )
     return values.amounts(column, reading).to_numpy()
 
@@ -104,19 +103,6 @@ def check_terms(incentive: Incentive, budget: Budget | None, offers: list[str], 
         )
 
 
-def refuse_fractions(incentive: Incentive, offers: list[str], mean_order: float) -> None:
-    """Refuse an amount such as 0.3, where it is too small to be money beside the orders."""
-    for margin, cost, _ in incentive.terms(offers):
-        by_order = incentive.needs_purchase and percentage(margin) is not None
-        for flag, amount in {"--margin": margin, "--cost": cost if by_order else 0}.items():
-            if not isinstance(amount, str) and 0 < amount < min(1, 0.1 * mean_order):
-                raise InputError(
-                    f"{flag} {amount:g} could be {100 * amount:g}% of the order, or {amount:g} in money on "
-                    f"an order of about {mean_order:,.0f}. For the share, give {flag} {100 * amount:g}%. For "
-                    "the money, fit without --revenue, and give that column to --ignore."
-                )
-
-
 @dataclass(frozen=True)
 class Valuation:
     """All that turns cells into candidates. It holds no fitted part, so it is cheap to pass around.
@@ -133,7 +119,6 @@ class Valuation:
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
         check_terms(incentive, budget, fitted(model).offers, model.layout.roles)
-        refuse_fractions(incentive, model.offers, model.mean_order or 0)
         if budget and budget.per_user and not model.layout.roles.person:
             raise InputError("--per-user needs to know the users. Fit with --user or --id.")
         return cls(model.offers, incentive, budget or Budget(), seed)
