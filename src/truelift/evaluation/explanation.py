@@ -30,13 +30,10 @@ from truelift.models.method import in_chunks
 from truelift.models.model import Model
 from truelift.policy.audience import output
 from truelift.policy.budget import Budget
-from truelift.policy.candidates import of_offer
 from truelift.policy.rules import Segment, as_sql, grow, offers_by_rule
 
 _TEACHING_ROWS = 20_000
 _SHOWN = 6
-# Whole segments may just overflow a budget, so the tree is aimed at ever less of the plan until it does well.
-_PARTS_OF_PLAN, _GOOD_ENOUGH = (1, 0.8, 0.6), 0.75
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ class Rules(Shown):
         lines = [
             f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of rows)" for s in self.segments
         ]
-        return lines or ["No simple segment was found that pays within the budget."]
+        return lines or ["No whole segment both pays and fits the budget."]
 
     def profit_block(self, scale: float = 1000, unit: str = "per 1,000 rows") -> Block:
         figures = {
@@ -164,23 +161,16 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
         if evaluation.verdict == "do_not_send":
             return []
         money = valuer.valuation.money(cells, amounts)
+        # Squashed around the cut-off, so that splits go where the decision changes.
         worth = money.profit - price * money.spend - bar
-        best = worth.max(axis=1)
-        attainable = people @ (money.profit.max(axis=1) * (best > 0)) / people.sum()
-        tries = []
-        for part in _PARTS_OF_PLAN:
-            # Squashed around the cut-off, so that splits go where the decision changes.
-            above = worth - (np.quantile(best[best > 0], 1 - part) if part < 1 and (best > 0).any() else 0)
-            leaves = grow(columns, x.bins, np.tanh(above / (np.median(abs(above)) + 1e-300)), depth, people)
-            members = np.array([leaf.among(columns, x.bins) for leaf in leaves]) * people / people.sum()
-            profit, spend = members @ money.profit, members @ money.spend
-            profit[profit < (valuer.valuation.budget.min_roi or 0) * spend] = 0
-            offers = np.array(_best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room))
-            segments = [replace(leaf, offer=int(a)) for leaf, a in zip(leaves, offers, strict=True) if a]
-            tries.append((of_offer(profit, offers) @ (offers > 0), segments))
-            if tries[-1][0] >= _GOOD_ENOUGH * attainable:
-                break
-        return _merged(max(tries, key=lambda attempt: attempt[0])[1])
+        leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth, people)
+        members = np.array([leaf.among(columns, x.bins) for leaf in leaves]) * people / people.sum()
+        profit, spend = members @ money.profit, members @ money.spend
+        profit[profit < (valuer.valuation.budget.min_roi or 0) * spend] = 0
+        offers = _best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room)
+        return _merged(
+            [replace(leaf, offer=offer) for leaf, offer in zip(leaves, offers, strict=True) if offer]
+        )
 
     predictions = [in_chunks(fit, x) for fit in model.fits]
     by_fold = [imitate(Cells(predicted)) for predicted in predictions]
