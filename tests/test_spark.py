@@ -103,6 +103,33 @@ def test_the_send_list_is_that_of_one_machine(on_spark, shop, model, budget):
     assert there.spend == pytest.approx(here.spend)
 
 
+def test_the_roles_of_a_design_give_the_job_of_one_machine(on_spark, shop):
+    def designed(table):
+        return table.with_columns(store=pl.int_range(pl.len()) % 60, w=1 + pl.int_range(pl.len()) % 3)
+
+    log, audience = (
+        designed(shop.log[:4000]).with_columns(left=1 - pl.col("bought")).drop("bought"),
+        designed(shop.audience),
+    )
+    roles = SHOP | {"outcome": "left", "goal": "min", "adjust_for": ["region"], "as_of": "2026-06-30"}
+    there, here = (
+        tl.run(
+            tl.Campaign(place(log), **roles, cluster="store", weight="w"),
+            COUPON,
+            tl.Budget(share=0.3),
+            audience=place(audience),
+            method=tl.Auto("fast"),
+            holdout=0.1,
+        )
+        for place in (on_spark, lambda table: table)
+    )
+    assert same_rows(local(there.plan.send_list), here.plan.send_list)
+    totals = [vars(result.report.summary.total("profit")) for result in (there, here)]
+    assert totals[0] == pytest.approx(totals[1])
+    with pytest.raises(tl.InputError, match="looks broken"):
+        tl.score(here.model, on_spark(audience.with_columns(pl.col("days_since_order") * 24)))
+
+
 def test_a_failed_task_and_a_killed_worker_change_nothing(on_spark, shop, model, tmp_path):
     def flaky(batches):
         """Each mishap strikes once, after some rows have already gone on."""

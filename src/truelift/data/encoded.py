@@ -31,6 +31,8 @@ from truelift.data.values import Reading
 from truelift.feedback import InputError, notice, quoted
 from truelift.hashing import hash_text
 
+_CHECKED_ROWS = 250_000
+
 
 @dataclass(frozen=True)
 class EncodedLog:
@@ -61,8 +63,10 @@ class EncodedLog:
         log = cls._read(campaign, layout, carry, surveyed)
         if campaign.roles.propensity is not None:
             return log
-        features = zip(layout.encoder.binned, log.rows.x.bins.T, strict=True)
-        if codes := [column.name for column, bins in features if leaks.is_code(column, bins, log.rows)]:
+        features = zip(layout.encoder.binned, log.sample.rows.x.bins.T, strict=True)
+        if codes := [
+            column.name for column, bins in features if leaks.is_code(column, bins, log.sample.rows)
+        ]:
             notice(
                 f"Each value of {quoted(codes)} had a send rate of its own, and estimates adjust for that."
             )
@@ -102,6 +106,13 @@ class EncodedLog:
     @cached_property
     def rows(self) -> Rows:
         return Rows.of(self.frame)
+
+    @cached_property
+    def sample(self) -> EncodedLog:
+        """With few enough rows in `frame` to test every column quickly. They are in the order of a hash."""
+        return (
+            self if len(self.frame) <= _CHECKED_ROWS else replace(self, frame=self.frame.head(_CHECKED_ROWS))
+        )
 
     def binned(self, names: Sequence[str]) -> list[tuple[Column, Array]]:
         """Raw columns of `frame` with their bins, leaving out any that could not be a feature."""

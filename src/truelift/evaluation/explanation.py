@@ -151,7 +151,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
     """Each fold is judged by rules that imitate the fit that never saw it. A losing plan has none."""
     evaluator, model = evaluation.evaluator, evaluation.evaluator.log.model
     log, valuer, cutoffs, limits = evaluator.log, evaluator.valuer, evaluator.cutoffs, evaluator.limits
-    columns, ranking = model.layout.encoder.binned, model.ranking
+    columns, ranking, planned = model.layout.encoder.binned, model.ranking, evaluation.mix.planned
     some = Batch(log.sample.frame.gather_every(len(log.sample) // _TEACHING_ROWS + 1), log.sample.offers)
     x, amounts, people = some.rows.x, valuer.prospects(some).amounts, some.rows.weight
     room = np.array([limits.sends, limits.spend]) / log.sample.rows.weight.sum()
@@ -187,7 +187,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
             "everyone": candidates.best(0.0, None)[0],
         }
         return {
-            (name, metric): value
+            (name, metric): value * (1 if name == "everyone" else planned)
             for name, chosen in plans.items()
             for metric, value in scores.under(chosen).items()
         }
@@ -201,7 +201,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
         segments,
         model.offers,
         profit if segments else ZERO,
-        evaluation.profit if evaluation.mix[:2] == (1, 0) else full,
+        full if evaluation.mix.explored else evaluation.profit,
         moments.mean({("model", "profit"): 1.0, ("rules", "profit"): -1.0}) if segments else full,
         _profile(columns, x.bins, cells, people),
         model.layout.encoder.as_of,

@@ -15,6 +15,7 @@ from truelift.cells import Array
 from truelift.display import figure
 
 ROWS = "rows"
+_CHUNK = 2048  # Clusters whose scores stay in the processor's cache.
 _DIRECTIONS = 25  # About how many a fit can follow. A gain of its root, in standard errors, is half learned.
 _CORRELATED = 0.45  # The variance that shared teachers add. At most 1; with the default model, 0.1 to 0.4.
 Terms = Hashable | Mapping[Any, float]
@@ -90,13 +91,19 @@ class Moments:
     def of(cls, scores: Mapping[Hashable, Array], cluster: Array) -> Moments:
         """The rows of a cluster must be next to each other. A score named `ROWS` is their weight."""
         scores = {ROWS: np.ones(len(cluster)), **scores}
-        matrix = np.array([*scores.values()], float)
         starts = np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
+        columns = [*scores.values()]
         if len(starts) < len(cluster):
-            matrix = np.add.reduceat(matrix, starts, axis=1)
-        squares = matrix * matrix
-        cubes = np.array([np.einsum("ij,ij->i", squares, matrix), squares @ matrix[0], matrix @ squares[0]])
-        return cls([*scores], matrix.sum(axis=1), matrix @ matrix.T, cubes, len(starts), len(cluster))
+            columns = [np.add.reduceat(column, starts, dtype=float) for column in columns]
+        size = len(columns)
+        sums, products, cubes = np.zeros(size), np.zeros((size, size)), np.zeros((3, size))
+        for start in range(0, len(starts), _CHUNK):
+            matrix = np.array([column[start : start + _CHUNK] for column in columns], float)
+            squares = matrix * matrix
+            sums += matrix.sum(axis=1)
+            products += matrix @ matrix.T
+            cubes += np.einsum("ij,ij->i", squares, matrix), squares @ matrix[0], matrix @ squares[0]
+        return cls([*scores], sums, products, cubes, len(starts), len(cluster))
 
     def __add__(self, other: Moments) -> Moments:
         parts = "sums", "products", "cubes", "clusters", "count"

@@ -121,7 +121,9 @@ class ScoredLog:
     @cached_property
     def with_overlap(self) -> ScoredLog:
         """The rows that can compare the arms, as they are in the log."""
-        return replace(self, shards=self.shards.filter(pl.col(_SUPPORTED)), reweighting=None)
+        if self.shards.total(lambda frame: (~frame[_SUPPORTED]).sum()):
+            return replace(self, shards=self.shards.filter(pl.col(_SUPPORTED)), reweighting=None)
+        return replace(self, reweighting=None) if self.reweighting else self
 
     @cached_property
     def sample(self) -> Batch:

@@ -70,8 +70,8 @@ class Study:
         checks.check_revenue(log)
         checks.check_repeats(log)
         if incentive:
-            unused.check_amounts(log, incentive)
-        checks.check_features(log, survey)
+            unused.check_amounts(log.sample, incentive)
+        checks.check_features(log.sample, survey)
         checks.check_size(log)
         rows = _counted_as_buyers(log.adjusted_rows)
         study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))

@@ -32,7 +32,7 @@ def untied(gain: Array, keys: Array, seed: int) -> Array:
 
 def of_offer(matrix: Array, offer: Array) -> Array:
     """Each row's entry for its own offer, numbered from 1."""
-    return matrix[np.arange(len(matrix)), offer - 1]
+    return matrix[:, 0] if matrix.shape[1] == 1 else matrix[np.arange(len(matrix)), offer - 1]
 
 
 def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:

@@ -192,7 +192,7 @@ def _check_amounts_of_a_log(model: Model, table: Table, incentive: Incentive) ->
                 model.layout.campaign(table), model.layout, [*incentive.columns], surveyed=True
             )
     if log:
-        check_amounts(log, incentive)
+        check_amounts(log.sample, incentive)
 
 
 def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
