@@ -16,7 +16,7 @@ from sqlglot import exp
 
 import truelift as tl
 from truelift.data import ages, values
-from truelift.data.features import learn_column
+from truelift.data.binning import learn_column
 from truelift.data.survey import Survey
 from truelift.policy.rules import Condition, Segment, as_sql, grow, offers_by_rule
 from truelift.policy.sql import DIALECTS

@@ -16,10 +16,11 @@ from truelift.data.campaign import Campaign, declared
 from truelift.data.tables import Source, Table, open_table
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
+from truelift.evaluation.contest import Mix
 from truelift.evaluation.evaluator import Evaluator, Valuer, scored_for
 from truelift.evaluation.matching import matched, repriced
-from truelift.evaluation.moments import ZERO
-from truelift.evaluation.profit import Mix, evaluation_of
+from truelift.evaluation.moments import ZERO, Estimate
+from truelift.evaluation.profit import Evaluation, evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
@@ -150,24 +151,27 @@ class Job:
             audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
         plan = plan_scored(model, audience, rule)
         valuer = Valuer(plan.policy.rule.valuation, log.reading)
-        if not (self.audience or rule.experiment):
-            limits = plan.limits.scaled(log.sample.rows.weight.sum() / campaign.people)
-            return Summary(evaluation_of(Evaluator(log, valuer, limits)), [], plan)
         if self.audience:
             log = matched(repriced(log, valuer, audience, accept_shift), valuer, model, audience)
-        evaluator = Evaluator(log, valuer, _same_cutoff(log, valuer, plan))
-        people = log.sample.rows.weight * (log.reweighting(log.sample) if log.reweighting else 1)
-        in_log, planned = (
-            np.average(evaluator.offer > 0, weights=people),
-            (plan.sent - plan.explored) / plan.rows,
-        )
-        mix = Mix(
-            planned / in_log if in_log else 1.0, plan.explored / plan.rows, plan.policy.rule.cutoff.binds
-        )
-        evaluation = evaluation_of(evaluator, mix)
-        if len(model.offers) == 1 and plan.sent > _EVERYONE * plan.rows:  # Whatever the folds would choose.
-            evaluation = replace(evaluation, baselines=dict.fromkeys(evaluation.baselines, ZERO))
-        return Summary(evaluation, [], plan)
+        if self.audience or rule.experiment:
+            evaluation = _judged_by_cutoff(log, valuer, plan)
+        else:
+            evaluation = evaluation_of(Evaluator(log, valuer, plan.limits.scaled(log.sampled_share)))
+        bill = Estimate(plan.spend, *plan.spend_range) * (1 / plan.rows)
+        return Summary(replace(evaluation, plan=replace(evaluation.plan, spend=bill)), [], plan)
+
+
+def _judged_by_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Evaluation:
+    """Each of the plan's sends is valued as a send under the same cut-off in the log."""
+    evaluator = Evaluator(log, valuer, _same_cutoff(log, valuer, plan))
+    in_log = np.average(evaluator.offer > 0, weights=log.people)
+    planned = (plan.sent - plan.explored) / plan.rows / in_log if in_log else 1.0
+    evaluation = evaluation_of(
+        evaluator, Mix(planned, plan.explored / plan.rows, plan.policy.rule.cutoff.binds)
+    )
+    if len(plan.sends) == 1 and plan.sent > _EVERYONE * plan.rows:  # Every rival then sends to the same rows.
+        return replace(evaluation, baselines=dict.fromkeys(evaluation.baselines, ZERO))
+    return evaluation
 
 
 def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:

@@ -11,16 +11,9 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.data import ages, leaks, sampling, units
+from truelift.data.binning import learn_column, learn_labels
 from truelift.data.campaign import Campaign
-from truelift.data.features import (
-    FEW_LABELS,
-    RARE_LABEL,
-    Column,
-    Encoder,
-    Features,
-    learn_column,
-    learn_labels,
-)
+from truelift.data.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Features
 from truelift.data.layout import Layout
 from truelift.data.observing import ARM, BOUGHT, ENGAGED, KEY
 from truelift.data.rows import CLUSTER, Rows, content_hash, first_named, identity

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from truelift.data import dates, values
-from truelift.data.features import kind_of
+from truelift.data.binning import kind_of
 from truelift.data.sheets import name_key
 from truelift.data.tables import Source, Table, open_table
 from truelift.data.values import Reading

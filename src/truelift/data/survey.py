@@ -10,8 +10,9 @@ import polars as pl
 
 from truelift.cells import Array
 from truelift.data import ages, sampling, units
+from truelift.data.binning import learn_column
 from truelift.data.campaign import Campaign
-from truelift.data.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Side, learn_column
+from truelift.data.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Side
 from truelift.data.layout import Layout
 from truelift.data.leaks import decides
 from truelift.data.observing import ARM, cell_of

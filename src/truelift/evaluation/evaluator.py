@@ -156,7 +156,7 @@ class Evaluator:
         scored = scored_for(model, study, valuation)
         people = scored.campaign.people
         plan = calibrated(model, Rule(valuation, model.ranking), scored.shards, people, scored.reading)
-        limits = plan.limits.scaled(scored.sample.rows.weight.sum() / people)
+        limits = plan.limits.scaled(scored.sampled_share)
         return cls(scored, Valuer(plan.rule.valuation, scored.reading), limits)
 
     @cached_property

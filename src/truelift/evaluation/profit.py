@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
-from truelift.cells import Array
 from truelift.data.campaign import Campaign
-from truelift.data.rows import FOLDS
 from truelift.data.tables import Source
 from truelift.data.values import Reading
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
+from truelift.evaluation.contest import RANKED, Contest, Mix
 from truelift.evaluation.curves import CurvePoint, curve, learned_mean
-from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only_offer
+from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.guarantee import profit_lower_bound
 from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
-from truelift.evaluation.scored import Batch
 from truelift.feedback import counted
-from truelift.models.method import Ranking
 from truelift.models.model import Model
-from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import Candidates, of_offer
+from truelift.policy.budget import Budget
 
 Verdict: TypeAlias = Literal["send", "unproven", "do_not_send"]
 
@@ -41,7 +35,6 @@ _VERDICTS = {
     "unproven": "The data cannot show that this pays.",
     "do_not_send": "Do not send.",
 }
-RANKED: dict[str, Ranking] = {"purchase_probability": "purchase", "uplift": "uplift"}
 
 
 @dataclass(frozen=True)
@@ -62,23 +55,12 @@ class Outcome:
         cls, moments: Moments, name: Hashable, everyone: Hashable, steps: Mapping[str, Steps]
     ) -> Outcome:
         """The arguments are those of `learned_mean`."""
-        figures = (learned_mean(moments, name, field.name, everyone, steps) for field in fields(cls)[1:])
+        figures = (learned_mean(moments, name, metric.name, everyone, steps) for metric in fields(cls)[1:])
         return cls(moments.mean((name, "sent")).estimate, *figures)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {metric: plain(getattr(self, metric)) for metric in ("profit", "spend", "conversions")}
         return figures | {"share_sent": self.share_sent}
-
-
-class Mix(NamedTuple):
-    """An audience's sends, a row of it: `planned` for each one in the log, and `explored` at random.
-
-    `limited` says whether a budget set how many were planned, or the model did.
-    """
-
-    planned: float
-    explored: float
-    limited: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +87,7 @@ class Evaluation(Shown):
     left_out: int
     share_unsupported: float
     unsupported_spend: float
-    evaluator: Evaluator
+    evaluator: Evaluator = field(compare=False)
     mix: Mix
 
     @property
@@ -226,7 +208,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
     log, offers, steps = evaluator.log, evaluator.log.model.offers, evaluator.steps
     mix = mix or Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
-    contest = _Contest.of(evaluator, mix)
+    contest = Contest.of(evaluator, mix)
     moments = log.moments(contest.columns)
 
     def estimate(name: Hashable, rare: Steps, gain: Hashable) -> Estimate:
@@ -271,92 +253,3 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
         evaluator,
         mix,
     )
-
-
-@dataclass(frozen=True)
-class _Contest:
-    """The plan and its rivals, each with its cut-offs. It holds no data, so it can be sent to a worker.
-
-    Attributes:
-        random_shares: Shaped (folds, offers): the share of rows that get that offer at random.
-    """
-
-    valuer: Valuer
-    ranking: Ranking
-    cutoffs: dict[Hashable, FoldCutoffs]
-    random_shares: Array
-    mix: Mix
-
-    @classmethod
-    def of(cls, evaluator: Evaluator, mix: Mix) -> _Contest:
-        """A rival gets the plan's budget, and where the plan leaves that unused, only as many sends."""
-        log, limits, ranking = evaluator.log, evaluator.limits, evaluator.log.model.ranking
-        rows, sends = log.sample.rows, _contenders(evaluator.valuer, log.sample, ranking)
-        people, sent = rows.weight, evaluator.offer > 0
-        weight = people * (log.reweighting(log.sample) if log.reweighting else 1)
-        rival_limits, random_shares = [], []
-        for fold, cutoff in enumerate(evaluator.cutoffs.cutoffs):
-            inside = rows.fold == fold
-            share = people[inside & sent].sum() / max(people[inside].sum(), 1e-300)
-            rival_limits.append(limits if cutoff.binds else replace(limits, sends=share * people.sum()))
-            judged = weight * (inside & log.sample.supported)
-            as_many = judged @ sent / max(judged.sum(), 1e-300)
-            affordable = limits.spend / (sends["plan"].spend @ people).clip(min=1e-300)
-            random_shares.append(
-                np.minimum(as_many, affordable if cutoff.price else 1.0) * np.ones(len(affordable))
-            )
-        cutoffs: dict[Hashable, FoldCutoffs] = {"plan": evaluator.cutoffs}
-        for name, candidates in list(sends.items())[1:]:
-            within = [Limits(per_user=limits.per_user)] * FOLDS if name == "unlimited" else rival_limits
-            cutoffs[name] = FoldCutoffs.solve(candidates, rows.fold, within)
-        return cls(evaluator.valuer, ranking, cutoffs, np.array(random_shares), mix)
-
-    def columns(self, batch: Batch) -> dict[Hashable, Array]:
-        scores, fold, sends = (
-            self.valuer.scores(batch),
-            batch.rows.fold,
-            _contenders(self.valuer, batch, self.ranking),
-        )
-        offers = {name: self.cutoffs[name].decide(candidates, fold) for name, candidates in sends.items()}
-        earned = {name: scores.under(offer) for name, offer in offers.items()}
-        exploring = {
-            metric: self.mix.explored * table.mean(axis=1) for metric, table in scores._asdict().items()
-        }
-        chosen = earned["plan"]["profit"]
-        plans: dict[Hashable, dict[str, Array]] = {
-            "plan": {
-                metric: self.mix.planned * value + exploring[metric]
-                for metric, value in earned["plan"].items()
-            },
-            "unlimited": earned.pop("unlimited"),
-        }
-        gains = {
-            name: self.mix.planned * (chosen - rival["profit"])
-            for name, rival in earned.items()
-            if name != "plan"
-        }
-        for a in range(batch.offers):
-            plans["everyone", a] = {metric: table[:, a] for metric, table in scores._asdict().items()}
-            gains["everyone", a] = plans["plan"]["profit"] - scores.profit[:, a]
-            gains["random", a] = self.mix.planned * (
-                chosen - self.random_shares[fold, a] * scores.profit[:, a]
-            )
-        left_out, predicted = ~batch.supported, sends["plan"].spend.T
-        spend = self.mix.planned * of_offer(predicted, offers["plan"]) * (
-            offers["plan"] > 0
-        ) + self.mix.explored * predicted.mean(axis=1)
-        return {
-            **{(name, metric): value for name, plan in plans.items() for metric, value in plan.items()},
-            **{("over", name): gain for name, gain in gains.items()},
-            "left out": left_out,
-            ("left out", "sent"): left_out * plans["plan"]["sent"],
-            ("left out", "spend"): left_out * spend,
-        }
-
-
-def _contenders(valuer: Valuer, batch: Batch, ranking: Ranking) -> dict[Hashable, Candidates]:
-    """The plan first; then it with no limit, the other rankings, and with several offers each one alone."""
-    sends = valuer.candidates(batch, ranking)
-    rivals = {name: valuer.candidates(batch, by) for name, by in RANKED.items()}
-    singles = {a: only_offer(sends, a) for a in range(batch.offers) if batch.offers > 1}
-    return {"plan": sends, "unlimited": sends, **rivals, **singles}  # type: ignore[dict-item]

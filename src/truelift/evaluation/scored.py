@@ -133,6 +133,16 @@ class ScoredLog:
         some = self.shards.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "sample") < share))
         return Batch(some.collect().sort(CLUSTER, KEY), len(self.model.offers))
 
+    @property
+    def sampled_share(self) -> float:
+        """The share of the log's people that the sample holds."""
+        return float(self.sample.rows.weight.sum() / self.campaign.people)
+
+    @property
+    def people(self) -> Array:
+        """How many people each row of the sample stands for in the estimates."""
+        return self.sample.rows.weight * (self.reweighting(self.sample) if self.reweighting else 1)
+
     def moments(self, columns: Columns) -> Moments:
         return self.moments_by(columns, None)[None]
 

@@ -177,8 +177,7 @@ class Summary:
             if not offers[offer].withheld
         }
         if self.sent and not self.withheld:
-            plan, spend = self.evaluation.plan, self.total("spend") * (1 / self.scale)
-            plans["This plan"] = replace(plan, spend=spend)
+            plans["This plan"] = self.evaluation.plan
         return {name: outcome for name, outcome in plans.items() if outcome.spend.estimate > 0}
 
     def waste(self) -> list[str]:
