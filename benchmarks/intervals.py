@@ -1,4 +1,4 @@
-"""How often the 95% intervals cover the truth, and how often the assumption test cries wolf."""
+"""How often the strata's intervals cover the truth, and how often the assumption test cries wolf."""
 
 import argparse
 import logging
@@ -15,21 +15,14 @@ SHAPES, MECHANISMS = ("linear", "waves", "trees", "bumps"), ("odds", "additive",
 
 
 def trial(seed: int, rows: int, confounding: float) -> dict[str, bool]:
-    """The truth is that of the population, and for profit that of the plan made for a new audience."""
+    """The truth is that of the population. The claims audit does the same for profit and spend."""
     shape, mechanism = SHAPES[seed % 4], MECHANISMS[seed % 3]
     scenario = Scenario(rows, 8, shape, mechanism, confounding=confounding, buy_rate=0.15)
     world = simulate(scenario, seed=seed, audience=40_000)
-    campaign, coupon, budget = (
-        tl.Campaign(world.log, **ROLES),
-        tl.Coupon(margin=1, cost=0.3),
-        tl.Budget(share=0.3),
-    )
+    campaign = tl.Campaign(world.log, **ROLES)
     model, truth = tl.fit(campaign), world.audience_truth
     strata = tl.strata(campaign, model=model).only
     pairs = {name: (strata.strata[name], share.mean()) for name, share in identify(truth).items()}
-    sent = tl.plan(model, world.audience, coupon, budget)["send"].to_numpy()
-    earned = (coupon.money(truth, model.offers, {}).profit[:, 0] * sent).mean()
-    pairs["profit"] = tl.evaluate(model, campaign, coupon, budget).profit, earned
     covered = {name: bool(found.low <= true <= found.high) for name, (found, true) in pairs.items()}
     return covered | {"false_alarm": bool(strata.violations)}
 

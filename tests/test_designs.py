@@ -181,6 +181,13 @@ def test_randomised_stores_are_refused_and_clustering_matches_a_t_test():
         run(log.with_columns(store=pl.col("sent") + 2 * (pl.int_range(3000) % 3)), cluster="store")
 
 
+def test_a_cluster_cannot_be_declared_after_the_fit():
+    log = stores(0).rename({"store": "g"})
+    model = tl.fit(tl.Campaign(log, **ROLES, ignore=["g"]), FAST)
+    with pytest.raises(tl.InputError, match="Fit it again"):
+        tl.evaluate(model, tl.Campaign(log, **ROLES, cluster="g"), FREE)
+
+
 def test_a_holdout_takes_whole_clusters():
     log = stores(1).with_columns(bought=pl.max_horizontal("bought", pl.col("sent") * (pl.col("visits") > 4)))
     model = tl.fit(tl.Campaign(log, **ROLES, cluster="store"), FAST)
@@ -234,6 +241,10 @@ def test_a_table_of_counts_is_its_rows():
     counts = table_a().group_by(pl.all()).len("people")
     with pytest.raises(tl.InputError, match="weight='people'"):
         tl.Campaign(counts, **SIMULATED)
+    with pytest.raises(tl.InputError, match="how much orders vary"):
+        tl.Campaign(
+            counts.with_columns(paid=50 * pl.col("bought")), **SIMULATED, weight="people", revenue="paid"
+        )
     read, plain = (
         tl.strata(tl.Campaign(log, **SIMULATED, weight=w))
         for log, w in ((counts, "people"), (table_a(), None))
@@ -317,6 +328,8 @@ def test_ages_keep_dates_valid_for_a_later_audience(as_of, tmp_path):
     if given:
         with pytest.raises(tl.InputError, match=r"'last'.*audience's own date"):
             tl.plan(model, later, COUPON)
+        with pytest.raises(tl.InputError, match="this log's own date"):
+            tl.evaluate(model, dated(shop_log(2000, 4), now), COUPON)
         with pytest.raises(tl.InputError, match="as_of='today'"):
             plan.freeze().decide(dated(people, dt.date(2028, 1, 1)).row(0, named=True))
 

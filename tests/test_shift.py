@@ -73,6 +73,20 @@ def test_a_true_segment_or_a_small_batch_is_accepted(fitted, segment):
     )
 
 
+def test_people_who_never_ordered_are_a_segment_and_an_emptied_column_is_not(log):
+    def never(table):
+        return table.with_columns(idle=pl.when(pl.col("visits") > 4).then(IDLE))
+
+    model = tl.fit(tl.Campaign(never(log), **ROLES), FAST)
+    assert len(tl.score(model, never(PEOPLE).filter(IDLE.is_null()))) > 1000
+    with pytest.raises(tl.InputError, match="'idle' is blank"):
+        tl.score(model, PEOPLE.with_columns(BROKEN["blank"]))
+
+
+def test_one_user_on_many_rows_is_not_a_sliver(fitted):
+    assert len(tl.score(fitted, pl.concat([PEOPLE.filter(IDLE > 300)[:2]] * 40))) == 80
+
+
 def test_a_column_that_hardly_matters_passes(fitted, caplog):
     plan = tl.plan(fitted, PEOPLE.with_columns(pl.col("visits") * 100), COUPON)
     assert (plan["send"] == tl.plan(fitted, PEOPLE, COUPON)["send"]).mean() > 0.95

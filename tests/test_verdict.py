@@ -170,5 +170,22 @@ def test_a_log_of_a_plan_with_a_holdout_alone_gives_the_totals_of_its_sends(fitt
     assert "that the log can judge" in summary.headline
 
 
+def test_rivals_are_compared_on_as_many_rows_that_can_be_judged(fitted):
+    """With exploration alone, the rows that the plan chose had no chance of the control."""
+    people = customers(20_000, 5)
+    plan = tl.plan(fitted, people, FREE, tl.Budget(share=0.45), explore=0.3).table
+    log = responses(people, plan["send"].to_numpy(), 5).with_columns(plan["propensity"])
+    found = tl.evaluate(fitted, tl.Campaign(log, **ROLES, propensity="propensity"), FREE, THIRD)
+    assert found.share_unsupported > 0.15
+    assert found.baselines["purchase_probability"].low > 0
+
+
+def test_a_series_is_compared_by_its_index(fitted):
+    log = shop_log(8000).to_pandas()
+    given = {"ordered": log["idle"], "sorted": log["idle"].sort_values()}
+    found = tl.compare(tl.Campaign(log, **ROLES), FREE, THIRD, scores=given, model=fitted)
+    assert found.plans["sorted"] == found.plans["ordered"]
+
+
 def test_any_number_of_offers_can_be_allocated():
     assert tl.allocate(np.eye(300)[[5, 127, 128, 299]], tl.Budget(count=4)).tolist() == [6, 128, 129, 300]

@@ -144,6 +144,11 @@ class Campaign:
         return int(self.cells["rows"].sum())
 
     @property
+    def arm_rows(self) -> list[int]:
+        """The rows in each arm, the control first."""
+        return self.cells.group_by("arm").agg(pl.sum("rows")).sort("arm")["rows"].to_list()
+
+    @property
     def people(self) -> float:
         """How many people the rows stand for."""
         return float(self.cells["people"].sum())
@@ -211,6 +216,11 @@ class Campaign:
                 )
         if not weight or (counts := self._counts_in(weight)) is None:
             return table
+        if self.roles.revenue:
+            raise InputError(
+                f"{table.name} is a table of counts, which cannot show how much orders vary. Give a row for "
+                "each person; or give a sale's profit as --margin, and the revenue column to --ignore."
+            )
         if (people := int(counts.sum())) > MAX_COUNTED_PEOPLE:
             raise InputError(
                 f"{table.name} is a table of counts for {people:,} people, and the limit is "

@@ -200,6 +200,17 @@ def check_size(log: EncodedLog) -> None:
         )
 
 
+def check_ages(log: EncodedLog) -> None:
+    """Refuse a later log whose ages are counted from a day that its dates have passed."""
+    for column, bins in binned(log.layout, log.rows):
+        youngest = np.asarray(column.shares)[1]
+        if column.kind == "age" and (bins == 1).mean() > 3 * youngest + 0.1:
+            raise InputError(
+                f"Many dates in {column.name!r} are later than any that the model learned, counting from "
+                f"{log.layout.encoder.as_of}. Give this log's own date or column as --as-of."
+            )
+
+
 def check_revenue(log: EncodedLog) -> None:
     rows = log.rows
     if rows.revenue is not None and rows.weight @ rows.revenue < 0:

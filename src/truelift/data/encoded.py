@@ -87,6 +87,7 @@ class EncodedLog:
         if not surveyed:
             clusters = _Clusters.of(campaign, layout, frame, [*hints, *spare])
             shards, frame = shards.map(clusters), clusters(frame)
+            spare = [name for name in spare if name != clusters.column]
         unneeded = set(raw) - set(carry)
         shards = shards.map(lambda encoded: encoded.drop(unneeded))
         clustered = bool(layout.roles.unit) or frame[CLUSTER].n_unique() < len(frame)

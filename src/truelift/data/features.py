@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Real
@@ -149,7 +149,7 @@ class Column:
         elif value is None or (isinstance(value, str) and value in self._places):
             parsed = value
         else:
-            parsed = _parse_one(self.name, self.kind, self.verbatim, value, reading)
+            parsed = _parse_one(self.name, self.kind, self.verbatim, _hashable(value), reading)
         if parsed is None:
             return MISSING, 0
         if self.edges is not None:
@@ -165,6 +165,10 @@ class Column:
 @lru_cache(maxsize=50_000, typed=True)
 def _parse_one(name: str, kind: Kind, verbatim: bool, value: Any, reading: Reading) -> Any:
     return Column(name, kind, verbatim=verbatim).parse(pl.Series(name, [value]), reading)[0]
+
+
+def _hashable(value: Any) -> Any:
+    return value if isinstance(value, Hashable) else tuple(value)
 
 
 def day_of(name: str, value: Any, reading: Reading) -> float | None:

@@ -155,7 +155,7 @@ def _difference(value: Array, rows: Rows, sent: Array) -> float:
 
 def is_code(column: Column, bins: Array, rows: Rows) -> bool:
     """Whether the share sent jumps from each value of a number to the next, as no curve could follow."""
-    if column.edges is None or column.size < _LEAST_CODES:
+    if column.edges is None or column.size < _LEAST_CODES or decides(bins, rows.arm):
         return False
     first = rows.one_a_cluster
     bins, weight, sent = bins[first], rows.weight[first], rows.arm[first] > 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, TypeAlias
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -17,6 +18,7 @@ from truelift.data.campaign import Campaign, declared
 from truelift.data.roles import Arms, arm_keys
 from truelift.data.rows import PERSON
 from truelift.data.shards import ROW, unpack
+from truelift.data.tables import Table
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
 from truelift.evaluation.evaluator import Evaluator, Valuer
@@ -33,6 +35,7 @@ from truelift.policy.candidates import of_offer, place_within
 from truelift.policy.valuation import Valuation, check_terms
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, Any]
+_ASSUMED = "This assumes that no score or decision given was fitted on these rows' outcomes."
 OWN, _EVERYONE = "truelift", ("everyone",)
 
 
@@ -57,7 +60,7 @@ class Comparison(Shown):
         pairs = [(f"{a} minus {b}", *(gap * 1000).cells()) for (a, b), gap in self.differences.items()]
         return [
             Block("Held-out profit", ("", "sent", *header), plans),
-            Block("Paired differences", ("", *header), pairs),
+            Block("Paired differences", ("", *header), pairs, [_ASSUMED]),
         ]
 
 
@@ -79,7 +82,8 @@ def compare(
         campaign: The log and its roles.
         incentive: A `Coupon` or `Cash`.
         budget: The highest scores are sent until it is used up. With none, those above zero are.
-        scores: Columns of the log, or a mapping from a name to one value for each of its rows.
+        scores: Columns of the log, or a mapping from a name to one value for each of its rows. A pandas
+            Series is aligned by its index where that holds the log's labels.
         sends: The same for decisions, taken as they are: yes or no, or an offer's label.
         model: Reuse a fitted model. Otherwise one is fitted, without those columns.
         seed: Sets the folds and breaks ties.
@@ -89,7 +93,7 @@ def compare(
     if len(names) < 2 or len(set(names)) < len(names):
         raise InputError(f"Give at least one --score or --send column, each once, and none named {OWN}.")
     arrays = {
-        n: pl.Series(n, v)
+        n: _in_row_order(n, v, declared(campaign).table)
         for given in (scores, sends)
         if isinstance(given, Mapping)
         for n, v in given.items()
@@ -131,6 +135,17 @@ def compare(
         return ZERO if moments.is_zero(name) else moments.skewed_mean(name, Steps(step, step), learned)
 
     return Comparison(plans, {pair: gap(*pair) for pair in combinations(names, 2)})
+
+
+def _in_row_order(name: str, given: Any, table: Table) -> pl.Series:
+    """Values for the log's rows. A pandas Series with the log's index, in another order, is aligned."""
+    if nw.dependencies.is_pandas_series(given) and given.index.is_unique:
+        rows = table.kind(pl.DataFrame({"row": range(1, min(len(given), table.read([]).total(len)) + 1)}))
+        index = rows.index if nw.dependencies.is_pandas_dataframe(rows) else given.index
+        given = given.reindex(index) if len(index) == len(given) and index.isin(given.index).all() else given
+    return pl.Series(
+        name, given.tolist() if isinstance(given, np.ndarray) and given.dtype == object else given
+    )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from truelift.cells import Array
 from truelift.data.rows import FOLDS
-from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only_offer
+from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only
 from truelift.evaluation.scored import Batch
 from truelift.models.method import Ranking
 from truelift.policy.budget import Limits
@@ -89,11 +89,15 @@ class Contest:
 
 
 def _contenders(valuer: Valuer, batch: Batch, ranking: Ranking) -> dict[Hashable, Candidates]:
-    """The plan, it with no limit, the other rankings and, with several offers, each one alone."""
-    sends = valuer.candidates(batch, ranking)
+    """The plan, it with no limit, the other rankings and, with several offers, each one alone.
+
+    Only sends to rows with overlap can be compared, so the rivals choose among those.
+    """
+    sends, offers = valuer.candidates(batch, ranking), np.arange(batch.offers)[:, None]
     contenders: dict[Hashable, Candidates] = {"plan": sends, "unlimited": sends}
-    contenders |= {name: valuer.candidates(batch, by) for name, by in RANKED.items()}
-    return contenders | {a: only_offer(sends, a) for a in range(batch.offers) if batch.offers > 1}
+    contenders |= {name: only(valuer.candidates(batch, by), batch.supported) for name, by in RANKED.items()}
+    singles = range(batch.offers) if batch.offers > 1 else ()
+    return contenders | {a: only(sends, batch.supported & (offers == a)) for a in singles}
 
 
 def _shares_sent(evaluator: Evaluator, people: Array) -> Array:
@@ -104,12 +108,20 @@ def _shares_sent(evaluator: Evaluator, people: Array) -> Array:
 
 
 def _rival_limits(evaluator: Evaluator) -> list[Limits]:
-    """In each fold: the plan's budget or, where the plan leaves that unused, only as many sends."""
-    limits, people = evaluator.limits, evaluator.log.sample.rows.weight
-    folds = zip(evaluator.cutoffs.cutoffs, _shares_sent(evaluator, people), strict=True)
-    return [
-        limits if cutoff.binds else replace(limits, sends=share * people.sum()) for cutoff, share in folds
-    ]
+    """In each fold: the plan's budget or, where it puts less than that to the test, what it does."""
+    limits, sample, found = evaluator.limits, evaluator.log.sample, []
+    people = sample.rows.weight
+    for fold, cutoff in enumerate(evaluator.cutoffs.cutoffs):
+        inside = sample.rows.fold == fold
+        used = evaluator.candidates.usage(evaluator.offer * (inside & sample.supported))
+        whole = people.sum() / max(people[inside].sum(), 1e-200)
+        if cutoff.binds and sample.supported[inside].all():
+            found.append(limits)
+        elif cutoff.price:
+            found.append(replace(limits, spend=used.spend * whole))
+        else:
+            found.append(replace(limits, sends=used.sends * whole))
+    return found
 
 
 def _random_shares(evaluator: Evaluator) -> Array:

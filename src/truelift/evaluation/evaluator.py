@@ -122,11 +122,11 @@ class FoldCutoffs:
         return decide(sends, price, bar, tie, self.per_user)
 
 
-def only_offer(sends: Candidates, offer: int) -> Candidates:
-    """The same candidates with every other offer ruled out."""
+def only(sends: Candidates, allowed: Array) -> Candidates:
+    """The same candidates with all others ruled out. `allowed` broadcasts to (offers, rows)."""
     if isinstance(sends, CappedCandidates):
-        sends = replace(sends, views=[only_offer(view, offer) for view in sends.views])
-    return replace(sends, gain=np.where(np.arange(len(sends.gain))[:, None] == offer, sends.gain, RULED_OUT))
+        sends = replace(sends, views=[only(view, allowed) for view in sends.views])
+    return replace(sends, gain=np.where(allowed, sends.gain, RULED_OUT))
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,8 @@ def fit_study(study: Study, method: Method) -> Model:
             f"Fitting on {len(rows):,} of {len(campaign):,} rows: the rarer combinations of arm, "
             "engagement and purchase are kept whole, and the rest are sampled and weighted."
         )
-    arm_rows = np.bincount(campaign.cells["arm"], campaign.cells["rows"]).astype(int).tolist()
     folds = learn_folds(method, rows, layout)
-    model = Model(method.name, method.ranking, layout, folds, arm_rows, _order_spread(rows))
+    model = Model(method.name, method.ranking, layout, folds, campaign.arm_rows, _order_spread(rows))
     some = rows[:_HELD_OUT_ROWS]  # They are in the order of a hash.
     held_out = model.held_out(some)
     return replace(

@@ -95,6 +95,12 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
     # A plan with a little exploration separates the arms well, and can still compare every row.
     determined = separation > _DETERMINED and comparable.mean() < 0.9
     incomparable = len(np.unique(rows.arm[comparable])) < len(shares)
+    if incomparable and len(shares) > 2 and not trial:
+        raise InputError(
+            "No row had a chance of every offer, as after a plan with a holdout alone, so the offers cannot "
+            "be compared. To measure one, keep the rows that had a chance of it, and give `strata` or `run` "
+            "its own --propensity. To compare them, plan the next campaign with --explore too."
+        )
     if incomparable and not determined and len(shares) > 2:
         names = checks.likeliest_deciders(layout, rows[treated], rows.arm[treated] == 1)
         raise InputError(

@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from truelift.cells import Array
 from truelift.data import checks, unused
 from truelift.data.campaign import Campaign, declared
 from truelift.data.encoded import EncodedLog
-from truelift.data.rows import FOLDS, Rows
+from truelift.data.rows import CLUSTER, FOLD, FOLDS, Rows
 from truelift.data.survey import Survey
 from truelift.data.tables import Source
 from truelift.data.values import Reading
 from truelift.economics import Incentive
+from truelift.feedback import InputError
 from truelift.models.auto import Auto
 from truelift.models.model import Fold, Model, fitted, learn_folds
 from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
@@ -59,6 +61,8 @@ class Study:
         """A log to judge a model on: its own, or any other."""
         layout, carry = fitted(model).layout, [*(incentive.columns if incentive else ()), *carry]
         study = cls._checked(EncodedLog.of(layout.campaign(log, reading), layout, carry), incentive)
+        _refuse_split_clusters(model, study.log)
+        checks.check_ages(study.log.sample)
         if model.watermark:
             rows = _counted_as_buyers(study.log.rows)
             some = rows[:_RECOGNISED_ROWS]
@@ -113,6 +117,17 @@ class Study:
             return rows
         balancing = (self.assignment.shares[rows.arm] / rows.own_propensity).clip(max=_LARGEST_WEIGHT)
         return replace(rows, weight=rows.weight * balancing)
+
+
+def _refuse_split_clusters(model: Model, log: EncodedLog) -> None:
+    """A model's own log cannot be held out by units that its fit did not know of, other than users."""
+    if log.clustered and not model.layout.roles.user and log.campaign.arm_rows == model.arm_rows:
+        folds = log.frame.group_by(CLUSTER).agg(pl.col(FOLD).n_unique())[FOLD]
+        if (folds > 1).any():
+            raise InputError(
+                "The model was fitted on this log as if its rows were independent, but some belong to one "
+                "person or cluster, so they cannot be held out. Fit it again, with any --id or --cluster."
+            )
 
 
 def _counted_as_buyers(rows: Rows) -> Rows:

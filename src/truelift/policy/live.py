@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -66,6 +67,8 @@ class Policy(Shown):
         """
         layout, valuation = self.model.at(as_of).layout, self.rule.valuation
         require(row, [*layout.encoder.inputs, *valuation.incentive.columns])
+        missing = getattr(sys.modules.get("pandas"), "NA", None)
+        row = {name: None if value is missing else value for name, value in row.items()}
         _refuse_stale_date(layout.encoder, row, reading)
         x, place = layout.encoder.encode_one(row, reading), np.array([next(self._calls)])
         units = units_of(self.model, x, place, lambda names: identity_of_one(row, names, layout.verbatim))

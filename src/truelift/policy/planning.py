@@ -133,7 +133,8 @@ class Plan(Shown):
 
     def blocks(self) -> list[Block]:
         low, high = map(figure, self.spend_range)
-        aim, rows = self.policy.model.layout.roles.aim, counted(self.rows)
+        roles = self.policy.model.layout.roles
+        aim, rows = roles.aim, f"{self.rows:,} people" if roles.weight else counted(self.rows)
         notes = [f"Expected spend {figure(self.spend)}; likely between {low} and {high}."]
         if not self.sent:
             notes = ["Within the budget, no row is expected to earn more than it costs, at these amounts."]
@@ -202,9 +203,7 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         raise InputError(f"{table.name} has a header but no rows. Check the export.")
     if per_user:
         if not table.has(str(roles.person)):
-            raise InputError(
-                f"--per-user needs to know the users, and {table.name} has no {roles.person!r}. Add it."
-            )
+            raise InputError(f"{table.name} has no column {roles.person!r}, which --per-user needs. Add it.")
         audience = replace(audience, scored=audience.scored.regroup(PERSON))
     elif identifiers(model, table) == [roles.id] and audience.scored.total(
         lambda f: f[PERSON].n_unique() < len(f)

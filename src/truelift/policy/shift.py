@@ -26,6 +26,7 @@ from truelift.policy.valuation import amounts
 _ROWS = 4_000
 _STRANGE, _LEAST_STRANGE = 0.05, 5  # The share and the count of rows with values that the log lacked.
 _SLIVER, _IN_SLIVER = 5.5, 0.2  # Values this many times as common as in the log, on this share of the rows.
+_UNUSUAL = 0.15
 _GROUPS, _FEW_VALUES = 20, 4
 _MOVED = 0.15  # Of the profit or spend of the sends; with no amounts, of uplift or of engaged purchases.
 _ADVICE = {
@@ -40,8 +41,14 @@ def check_shift(
 ) -> None:
     """Refuse an audience that looks broken, or with `accept` say so. `sample` is in a random order."""
     encoder, frame = model.layout.encoder, sample.head(_ROWS)
-    compared = [_Comparison(c, parsed) for c, parsed in encoder.parse(frame, reading) if c.kind != "id"]
-    if not (suspects := [comparison for comparison in compared if len(frame) and comparison.fault]):
+    if not len(frame):
+        return
+    ids = [frame[name] for name in model.layout.roles.identifiers if name in frame.columns]
+    columns = encoder.parse(frame, reading)
+    compared = [_Comparison(c, parsed, _independent(parsed, ids)) for c, parsed in columns if c.kind != "id"]
+    # People who often had a blank are a segment if they are unusual in some other way too.
+    unusual = any(comparison.is_unusual and not comparison.fault for comparison in compared)
+    if not (suspects := [c for c in compared if c.fault and not (unusual and c.often_blank)]):
         return
     x, stakes = encoder.encode(frame, reading), _stakes(model, frame, reading, incentive)
     as_given, findings = stakes(model.predict(x)), []
@@ -66,6 +73,16 @@ def check_shift(
         )
 
 
+def _independent(parsed: pl.Series, ids: list[pl.Series]) -> int:
+    """How many separate values a column holds. A user's or an item's counts once, on any number of rows."""
+    counts = [len(parsed)]
+    for column in ids:
+        owners = column.n_unique()
+        if not column.has_nulls() and pl.DataFrame({"id": column, "value": parsed}).n_unique() == owners:
+            counts.append(owners)
+    return min(counts)
+
+
 def _stakes(
     model: Model, frame: pl.DataFrame, reading: Reading, incentive: Incentive | None
 ) -> Callable[[Cells], list[Array]]:
@@ -83,10 +100,11 @@ def _stakes(
 
 @dataclass(frozen=True)
 class _Comparison:
-    """A column of the log, and the audience's `parsed` values."""
+    """A column of the log, and the audience's `parsed` values, of which so many are `independent`."""
 
     column: Column
     parsed: pl.Series
+    independent: int
 
     @cached_property
     def bins(self) -> Array:
@@ -99,11 +117,23 @@ class _Comparison:
     @cached_property
     def fault(self) -> str | None:
         """`blank`, `new` for labels, `range` for numbers and dates, or None."""
+        if self.independent < 2:
+            return None
         if self._swollen(MISSING):
             return "blank"
         if self.column.edges is None:
             return "new" if self._swollen(OTHER) else None
         return "range" if self._many(self._strange_numbers()) or self._in_a_sliver() else None
+
+    @property
+    def often_blank(self) -> bool:
+        return self.fault == "blank" and self.shares[MISSING] * _SLIVER >= 1
+
+    @property
+    def is_unusual(self) -> bool:
+        """Whether the distribution is clearly not the log's, by Kolmogorov's distance."""
+        here = np.bincount(self.bins, minlength=len(self.shares)) / len(self.bins)
+        return bool(abs((here - self.shares).cumsum()).max() > _UNUSUAL + 2 / np.sqrt(self.independent))
 
     def _many(self, rows: Array) -> bool:
         return bool(rows.sum() >= max(_LEAST_STRANGE, _STRANGE * len(self.bins)))
@@ -129,9 +159,10 @@ class _Comparison:
         if self.column.size - 1 <= _FEW_VALUES:
             return False
         group = np.r_[_GROUPS, (self.shares.cumsum() - self.shares / 2)[1:] * _GROUPS].astype(int)
-        in_log, counts = np.bincount(group, self.shares), np.bincount(group[self.bins], minlength=_GROUPS + 1)
-        crowded = (counts - 2 * np.sqrt(counts) > _SLIVER * in_log * len(self.bins))[:_GROUPS]
-        return bool(counts[:_GROUPS][crowded].sum() >= max(_LEAST_STRANGE, _IN_SLIVER * len(self.bins)))
+        in_log, here = np.bincount(group, self.shares), np.bincount(group[self.bins], minlength=_GROUPS + 1)
+        counts = here * self.independent / len(self.bins)
+        crowded = (counts - 2 * np.sqrt(counts) > _SLIVER * in_log * self.independent)[:_GROUPS]
+        return bool(counts[:_GROUPS][crowded].sum() >= max(_LEAST_STRANGE, _IN_SLIVER * self.independent))
 
     def repaired(self, x: Features, model: Model) -> Features:
         """Numbers keep their order and take the log's distribution. Lost values are drawn from it."""

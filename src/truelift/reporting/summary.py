@@ -194,7 +194,11 @@ class Summary:
     def totals(self) -> Block:
         names = {"profit": "Extra profit", "spend": "Spend", "conversions": "Extra conversions"}
         rows = [(label, *self.total(metric).cells()) for metric, label in names.items()]
-        return Block("What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows)
+        blind = self.evaluation.share_unsupported > _WORTH_A_MENTION * self.evaluation.share_sent
+        notes = ["Profit, conversions and comparisons count only the sends that the log can judge."] * blind
+        return Block(
+            "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, notes
+        )
 
     def gains(self) -> Block:
         own = self.evaluation
