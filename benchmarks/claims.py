@@ -29,6 +29,9 @@ from truelift.job import Job
 from truelift.reporting.summary import Summary
 
 _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hundred.
+# Under one control buyer is expected among the rows sent to. An interval that is safe when there is none, as
+# there mostly is, cannot come out at exactly 95%.
+_TOO_FEW_EVENTS = {"thin control"}
 
 
 def trial(task: tuple[str, str, int]) -> list[dict[str, Any]]:
@@ -103,6 +106,7 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
         for name, target in (ceilings | exact).items():
             if runs := row[f"{name}_of"]:
                 least, most = binom.ppf([_CHANCE * (name in exact), 1 - _CHANCE], runs, target)
+                most = runs if row["design"] in _TOO_FEW_EVENTS and name == "profit_covered" else most
                 if not least <= round(row[name] * runs) <= most:
                     yield f"{row['design']}: {name} is {row[name]:.1%} of {runs}, against {target:.1%}"
         if row["real_spend_error"] and abs(row["real_spend"] - 1) > 0.03 + 2 * row["real_spend_error"]:

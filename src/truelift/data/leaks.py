@@ -128,7 +128,8 @@ def _only_users_shift(value: Array, rows: Rows, used: Array) -> bool:
 def _only_users_match(value: Array, rows: Rows, used: Array) -> bool:
     """As with a balance that the send credits and its use debits.
 
-    A confounder that lowered engagement could look alike, but it would in those who did not buy too.
+    A confounder that lowered engagement could look alike, but it would in those who did not buy too. So
+    could an effect on some people only, if it is large enough beside the share who used the offer.
     """
     sent = rows.arm > 0
     if abs(_difference(value, rows, sent)) < _LARGE_GAP / 2:
@@ -138,7 +139,9 @@ def _only_users_match(value: Array, rows: Rows, used: Array) -> bool:
     among_ignorers, _ = _gap(value, rows, sent & rows.bought & ~used, ~sent & rows.bought)
     among_users, users_error = _gap(value, rows, used, ~sent & rows.bought)
     by_engaging, _ = _gap(value, rows, idle & rows.engaged, idle & ~rows.engaged)
-    size = abs(among_others)
+    size, using = abs(among_others), np.average(used, weights=rows.weight * sent)
+    if _MOST_SELECTION * abs(_difference(rows.bought, rows, sent)) > 0.8 * size * using:
+        return False
     shifted = (
         size > max(_LARGE_GAP, 6 * others_error, 6 * users_error) and among_ignorers / among_others > 0.6
     )

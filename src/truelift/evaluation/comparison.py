@@ -22,7 +22,7 @@ from truelift.data.tables import Table
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
 from truelift.evaluation.evaluator import Evaluator, Valuer
-from truelift.evaluation.moments import ZERO, Estimate, Steps, plain
+from truelift.evaluation.moments import ZERO, Estimate, plain
 from truelift.evaluation.profit import Outcome
 from truelift.evaluation.scored import Batch
 from truelift.feedback import InputError, notice, quoted
@@ -130,9 +130,9 @@ def compare(
         notice(f"{quoted(over)} sends to more rows than the budget allows, and is judged as it is.")
 
     def gap(first: str, second: str) -> Estimate:
-        name, step = ("gap", first, second), max(steps["profit"])
+        name, rare = ("gap", first, second), steps["profit"].either_way
         learned = name if first == OWN else None
-        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, Steps(step, step), learned)
+        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, learned)
 
     return Comparison(plans, {pair: gap(*pair) for pair in combinations(names, 2)})
 

@@ -199,9 +199,12 @@ class Evaluator:
             return Steps(in_control, in_offer) if buying_is_rare else Steps(in_offer, in_control)
 
         paid = float((payout * inverse[:, 1:]).mean(axis=0).max())
-        profit = moves(money.gross)
+        profit, spread = (
+            moves(money.gross),
+            self.log.model.order_spread if valuation.incentive.uses_revenue else 1,
+        )
         return {
-            "profit": Steps(max(profit.down, paid), profit.up),
+            "profit": Steps(max(profit.down, paid), profit.up, spread),
             "spend": Steps(0.0, paid),
             "conversions": moves(1.0),
             "waste": Steps(paid, moves(payout).down),

@@ -65,10 +65,23 @@ def shown(estimate: Estimate | None, form: Callable[[float], str] = figure) -> l
 
 
 class Steps(NamedTuple):
-    """How far one more rare event would move a total, `down` and `up`."""
+    """How far one more rare event would move a total, `down` and `up`.
+
+    Where events differ in size, those are `spread` times an ordinary one.
+    """
 
     down: float = 0.0
     up: float = 0.0
+    spread: float = 1.0
+
+    @property
+    def reversed(self) -> Steps:
+        return Steps(self.up, self.down, self.spread)
+
+    @property
+    def either_way(self) -> Steps:
+        """For a difference between plans, either of which may hold the event."""
+        return Steps(max(self.down, self.up), max(self.down, self.up), self.spread)
 
 
 @dataclass(frozen=True)
@@ -163,14 +176,18 @@ class Moments:
         variance, z = (self.error(name) * people) ** 2, self._critical
         extra_error, still_to_learn = (0.0, 0.0) if gain is None else self._learning(gain)
 
-        def reach(step: float, skew: float) -> float:
+        def reach(step: float, opposite: float, skew: float) -> float:
             """The root of `reach**2 = z**2 * (variance + slope * reach)`."""
             slope = (skew + step**3) / (variance + step**2) if variance + step**2 > 1e-20 else 0.0
+            # Ordinary events may narrow an end. A few outliers may not, as they are what moved the mean.
+            slope = max(slope, step * (1 - 1 / steps.spread) - opposite)
             spread = variance + (extra_error * people) ** 2
             return float(z**2 * slope / 2 + z * math.sqrt(spread + (z * slope / 2) ** 2)) / people
 
         return Estimate(
-            value, value - reach(steps.down, -third), value + reach(steps.up, third) + still_to_learn
+            value,
+            value - reach(steps.down, steps.up, -third),
+            value + reach(steps.up, steps.down, third) + still_to_learn,
         )
 
     def _learning(self, gain: Terms) -> tuple[float, float]:

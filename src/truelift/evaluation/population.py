@@ -194,6 +194,7 @@ def _read_offer(moments: Moments, a: int, violations: list[Violation], engagemen
         reason = "There are too few rows in one of the arms to compare them."
         return OfferStrata(moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason)
 
+    people = moments.total("rows")
     buying = moments.mean(("never_taker", a)).estimate + moments.mean(("cvr", a)).estimate
 
     def estimate(name: str) -> Estimate | None:
@@ -209,7 +210,7 @@ def _read_offer(moments: Moments, a: int, violations: list[Violation], engagemen
         steps = Steps(in_control, in_offer)
         if (name in ("never_buyer", "always_buyer")) != (not treated_only and buying > 0.5):
             steps = Steps(in_offer, in_control)
-        return moments.skewed_mean(above, Steps(*(step * moments.total("rows") for step in steps)))
+        return moments.skewed_mean(above, Steps(steps.down * people, steps.up * people))
 
     rates = {name: estimate(name) for name in RATES}
     share, withheld = rates["free_rider_share"], None

@@ -215,8 +215,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
         return ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, gain)
 
     def gain_over(name: Hashable) -> Estimate:
-        step = max(steps["profit"])  # Either side of a difference may hold the event not seen.
-        return estimate(("over", name), Steps(step, step), ("over", name))
+        return estimate(("over", name), steps["profit"].either_way, ("over", name))
 
     def hardest(names: Iterable[Hashable]) -> Hashable:
         """Where there is a choice of offer, each baseline gets the one that did best, in hindsight."""
@@ -227,7 +226,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     learned = ("over", random) if mix.limited else ("plan", "profit")
     plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], learned))
     baselines = {
-        "everyone": estimate(("over", everyone), Steps(*steps["profit"][::-1]), ("over", random)),
+        "everyone": estimate(("over", everyone), steps["profit"].reversed, ("over", random)),
         "random": gain_over(random),
         **{name: gain_over(name) for name in RANKED},
     }

@@ -27,6 +27,7 @@ from truelift.policy.valuation import Prospects, Valuation
 _SAMPLE_ROWS, _LEAST_SENDS = 100_000, 100
 _PACES = (1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25)  # Later steps are shorter, in case the two chase each other.
 _CLOSE = 0.002
+_CORRELATED = 1.2  # The rows that measure the payouts also chose the plan, which adds to the variance.
 _PRIOR_PAYOUTS = 1  # The model's own prediction counts for this many, which steadies a very small plan.
 
 
@@ -88,7 +89,7 @@ def _held_out_ratio(
         gain, payout = gains(cells)[earned_on][sent, a], payable(cells)[paid_on][sent, a]
         scale = table.scale(gain, payout, prospects.key[sent], predicted[sent])
         expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
-        variance += scale**2 @ table.variance
+        variance += _CORRELATED * scale**2 @ table.variance
         payout_sizes += scale**2 @ table.expected * table.payout
     if not expected > 0:
         return 1.0, 0.0
