@@ -177,7 +177,7 @@ def check_repeats(log: EncodedLog) -> None:
 
 
 def check_size(log: EncodedLog) -> None:
-    """Refuse arms too small to learn from and to hold out, and orders that are worth nothing."""
+    """Refuse arms too small to learn from and to hold out."""
     rows, roles = log.rows, log.layout.roles
     for arm, label in enumerate([log.layout.arms.control, *log.layout.arms.offers]):
         members = rows.arm == arm
@@ -212,6 +212,7 @@ def check_ages(log: EncodedLog) -> None:
 
 
 def check_revenue(log: EncodedLog) -> None:
+    """Refuse orders that are worth less than nothing."""
     rows = log.rows
     if rows.revenue is not None and rows.weight @ rows.revenue < 0:
         raise InputError(

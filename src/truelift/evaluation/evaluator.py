@@ -59,9 +59,8 @@ class CappedCandidates(Candidates):
         offer, worth = super().best(price, None)
         for fold, view in enumerate(self.views if per_user else ()):
             if (inside := self.fold == fold).any():
-                worth[inside] = view.best(np.broadcast_to(price, inside.shape)[inside.argmax()], per_user)[1][
-                    inside
-                ]
+                folds_price = np.broadcast_to(price, inside.shape)[inside.argmax()]
+                worth[inside] = view.best(folds_price, per_user)[1][inside]
         return offer, worth
 
 
@@ -84,15 +83,10 @@ class Valuer:
         return CappedCandidates(**vars(sends), fold=batch.rows.fold, views=views) if views else sends
 
     def scores(self, batch: Batch) -> Scores:
-        incentive, offers, amounts = (
-            self.valuation.incentive,
-            self.valuation.offers,
-            self.prospects(batch).amounts,
-        )
-        money, waste = (
-            incentive.money(batch.scores, offers, amounts),
-            incentive.payout(batch.scores.free_riders(), offers, amounts),
-        )
+        incentive, offers = self.valuation.incentive, self.valuation.offers
+        amounts = self.prospects(batch).amounts
+        money = incentive.money(batch.scores, offers, amounts)
+        waste = incentive.payout(batch.scores.free_riders(), offers, amounts)
         tables = money.profit, money.spend, batch.scores.uplift, waste
         return Scores(np.ones_like(waste), *(table * batch.supported[:, None] for table in tables))
 
@@ -176,39 +170,39 @@ class Evaluator:
     @cached_property
     def steps(self) -> dict[str, Steps]:
         """For each metric, how far one more of the rarer outcome would move its total."""
-        batch, valuation = self.log.sample.with_overlap(), self.valuer.valuation
-        rows, sure = batch.rows, np.zeros_like(batch.predicted.values)
-        sure[..., -batch.offers :] = (
-            batch.predicted.values[..., -batch.offers :] / batch.predicted.p11.clip(1e-12)[:, None]
-        )
-        sure[:, 1:] *= self.log.model.order_spread  # The next order is likelier to be missed if it is large.
-        money = valuation.incentive.money(
-            Cells(sure), valuation.offers, self.valuer.prospects(batch).amounts, 1.0
-        )
-        payout = valuation.incentive.payout(
-            Cells(sure), valuation.offers, self.valuer.prospects(batch).amounts
-        )
+        batch, incentive = self.log.sample.with_overlap(), self.valuer.valuation.incentive
+        rows, offers, amounts = batch.rows, self.log.model.offers, self.valuer.prospects(batch).amounts
+        spread = self.log.model.order_spread if incentive.uses_revenue else 1.0
+        purchase = _sure_purchase(batch.predicted, spread)
         buying_is_rare = np.average(rows.bought, weights=rows.weight) < 0.5
         rarer = rows.weight[rows.bought == buying_is_rare]
-        inverse = (rarer if len(rarer) else rows.weight).mean() / np.asarray(rows.propensity)
+        people = (rarer if len(rarer) else rows.weight).mean() / np.asarray(rows.propensity)
+
+        def in_each_arm(worth: Array | float) -> tuple[float, float]:
+            """What one event adds among the controls, and under the offer where it adds most."""
+            control, offer = ((worth * arms).mean(axis=0).max() for arms in (people[:, :1], people[:, 1:]))
+            return float(control), float(offer)
 
         def moves(worth: Array | float) -> Steps:
-            in_control, in_offer = (
-                float((worth * arms).mean(axis=0).max()) for arms in (inverse[:, :1], inverse[:, 1:])
-            )
-            return Steps(in_control, in_offer) if buying_is_rare else Steps(in_offer, in_control)
+            steps = Steps(*in_each_arm(worth))
+            return steps if buying_is_rare else steps.reversed
 
-        paid = float((payout * inverse[:, 1:]).mean(axis=0).max())
-        profit, spread = (
-            moves(money.gross),
-            self.log.model.order_spread if valuation.incentive.uses_revenue else 1,
-        )
+        payout = incentive.payout(purchase, offers, amounts)
+        profit, paid = moves(incentive.money(purchase, offers, amounts).gross), in_each_arm(payout)[1]
         return {
             "profit": Steps(max(profit.down, paid), profit.up, spread),
             "spend": Steps(0.0, paid),
             "conversions": moves(1.0),
             "waste": Steps(paid, moves(payout).down),
         }
+
+
+def _sure_purchase(predicted: Cells, spread: float) -> Cells:
+    """Each row surely engages and buys. Its order is `spread` times the usual, as large ones matter most."""
+    sure, engaged_purchase = np.zeros_like(predicted.values), slice(-predicted.offers, None)
+    sure[..., engaged_purchase] = predicted.values[..., engaged_purchase] / predicted.p11.clip(1e-12)[:, None]
+    sure[:, 1:] *= spread
+    return Cells(sure)
 
 
 def scored_for(model: Model, study: Study, valuation: Valuation) -> ScoredLog:

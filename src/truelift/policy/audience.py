@@ -28,7 +28,8 @@ from truelift.policy.shift import check_shift
 from truelift.policy.valuation import amounts, pack_cells, unpack_cells
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 1_000_000
-_UNFAMILIAR, _SAMPLE, _DRAW = "__unfamiliar__", "__sample__", "__draw__"
+_PEOPLE, _UNFAMILIAR, _SAMPLE = _SUMMARIES = ["__people__", "__unfamiliar__", "__sample__"]
+_DRAW = "__draw__"
 
 
 def open_audience(model: Model, audience: Source, columns: Collection[str], reading: Reading | None) -> Table:
@@ -88,66 +89,75 @@ class Audience:
         shortlist: Callable[[pl.DataFrame], Array] | None = None,
     ) -> Audience:
         """Score the table in one pass. `shortlist` marks the rows that are worth keeping."""
-        layout, reading, ids = model.layout, table.reading, identifiers(model, table)
-        roles, encoder, carry = layout.roles, layout.encoder, [*(incentive.columns if incentive else ())]
+        roles, encoder, ids = model.layout.roles, model.layout.encoder, identifiers(model, table)
         if roles.id and roles.id not in ids:
             notice(f"The audience has no column {roles.id!r}, so its rows are named by position alone.")
-        weight, cluster = (
-            name if name and table.has(name) else None for name in (roles.weight, roles.cluster)
-        )
-        names = list(dict.fromkeys([*encoder.inputs, *ids, *carry, *filter(None, [weight, cluster])]))
-        wanted = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(names) + 1))
+        kept = [*ids, *(incentive.columns if incentive else ())]
+        design = [name for name in (roles.weight, roles.cluster) if name and table.has(name)]
+        names = list(dict.fromkeys([*encoder.inputs, *kept, *design]))
+        sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(names) + 1))
+        scoring = _Scoring(model, table.reading, kept, sample_rows, shortlist)
+        shards = table.read(names).map(scoring).keep("Scoring")
 
-        def predict(frame: pl.DataFrame) -> pl.DataFrame:
-            x, row = encoder.encode(frame, reading), unpack(frame, ROW)
-            if weight:
-                frame = frame.with_columns(weights(frame[weight], reading).alias(WEIGHT))
-            units = units_of(
-                model,
-                x,
-                row,
-                lambda columns: identity(frame, [c for c in columns if c in names], layout.verbatim),
-            )
-            # Any row of the final sample passes this test, whatever the table's length turns out to be.
-            draw = uniform(row, 0, "sample")
-            sample = frame.with_columns(pl.Series(_DRAW, draw)).filter(draw * row < wanted)
-            people = frame[WEIGHT].sum() if weight else len(frame)
-            # A frame's summaries ride on its first row, so that no second pass over the source is needed.
-            riders = [
-                pl.Series(_UNFAMILIAR, [[people, *encoder.unfamiliar(x)]], pl.List(pl.Float64), strict=False),
-                pl.Series(_SAMPLE, [to_bytes(sample)]),
-            ]
-            frame = frame[list(dict.fromkeys([ROW, *ids, *carry, *[WEIGHT] * bool(weight)]))].with_columns(
-                *pack_cells(model.predict(x)),
-                *pack(**units),
-                *(rider.extend_constant(None, max(len(frame) - 1, 0)).head(len(frame)) for rider in riders),
-            )
-            return (
-                frame.filter(pl.Series(shortlist(frame)) | frame[_SAMPLE].is_not_null())
-                if shortlist
-                else frame
-            )
-
-        shards = table.read(names).map(predict).keep("Scoring")
-        riders = shards.map(lambda frame: frame[_UNFAMILIAR, _SAMPLE].drop_nulls()).collect()
-        people, *unfamiliar = np.array([[0] * (1 + len(encoder.names)), *riders[_UNFAMILIAR].to_list()]).sum(
-            axis=0
-        )
+        summaries = shards.map(lambda frame: frame[_SUMMARIES].drop_nulls()).collect()
         sample = pl.DataFrame()
-        if len(riders):
-            sample = (
-                pl.concat(map(pl.read_ipc, riders[_SAMPLE]), how="vertical_relaxed").sort(_DRAW).head(wanted)
-            )
-            if incentive and model.mean_order:
-                largest = {
-                    name: money.max(initial=0) for name, money in amounts(sample, incentive, reading).items()
-                }
-                incentive.refuse_fractions(model.mean_order, largest)
-            if weight:
-                check_people(weight, float(sample[WEIGHT].sum()), len(sample))
-            check_shift(model, sample, reading, incentive, accept_shift)
-        _say_unfamiliar(dict(zip(encoder.names, map(int, unfamiliar), strict=True)))
-        return cls(table, shards.map(lambda frame: frame.drop(_UNFAMILIAR, _SAMPLE)), float(people), sample)
+        if len(summaries):
+            sample = pl.concat(map(pl.read_ipc, summaries[_SAMPLE]), how="vertical_relaxed")
+            sample = sample.sort(_DRAW).head(sample_rows)
+            _check(model, sample, table.reading, incentive, accept_shift)
+            unfamiliar = np.array(summaries[_UNFAMILIAR].to_list()).sum(axis=0)
+            _say_unfamiliar(dict(zip(encoder.names, unfamiliar.tolist(), strict=True)))
+        return cls(table, shards.map(lambda f: f.drop(_SUMMARIES)), float(summaries[_PEOPLE].sum()), sample)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    """The work on one raw frame. Its summaries ride on its first row, to save a pass over the source."""
+
+    model: Model
+    reading: Reading
+    kept: list[str]
+    sample_rows: int
+    shortlist: Callable[[pl.DataFrame], Array] | None
+
+    def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
+        layout, row, kept = self.model.layout, unpack(frame, ROW), [ROW, *self.kept]
+        x, weighted = layout.encoder.encode(frame, self.reading), layout.roles.weight in frame.columns
+        if weighted:
+            frame = frame.with_columns(weights(frame[str(layout.roles.weight)], self.reading).alias(WEIGHT))
+            kept.append(WEIGHT)
+
+        def hashed(columns: list[str | None]) -> Array:
+            return identity(frame, [name for name in columns if name in frame.columns], layout.verbatim)
+
+        # Any row of the final sample passes this test, whatever the table's length turns out to be.
+        draw = uniform(row, 0, "sample")
+        sample = frame.with_columns(pl.Series(_DRAW, draw)).filter(draw * row < self.sample_rows)
+        summaries = [
+            pl.Series(_PEOPLE, [float(frame[WEIGHT].sum() if weighted else len(frame))]),
+            pl.Series(_UNFAMILIAR, [layout.encoder.unfamiliar(x).tolist()], pl.List(pl.Int64)),
+            pl.Series(_SAMPLE, [to_bytes(sample)]),
+        ]
+        scored = frame[list(dict.fromkeys(kept))].with_columns(
+            *pack_cells(self.model.predict(x)),
+            *pack(**units_of(self.model, x, row, hashed)),
+            *(first.extend_constant(None, max(len(frame) - 1, 0)).head(len(frame)) for first in summaries),
+        )
+        if self.shortlist:
+            return scored.filter(pl.Series(self.shortlist(scored)) | scored[_SAMPLE].is_not_null())
+        return scored
+
+
+def _check(
+    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive | None, accept: bool
+) -> None:
+    """Refuse an audience whose amounts, weights or features look wrong."""
+    if incentive and model.mean_order:
+        largest = {name: money.max(initial=0) for name, money in amounts(sample, incentive, reading).items()}
+        incentive.refuse_fractions(model.mean_order, largest)
+    if WEIGHT in sample.columns:
+        check_people(str(model.layout.roles.weight), float(sample[WEIGHT].sum()), len(sample))
+    check_shift(model, sample, reading, incentive, accept)
 
 
 def _say_unfamiliar(counts: dict[str, int]) -> None:
