@@ -167,6 +167,12 @@ class Evaluator:
         """The plan's decisions on the sample."""
         return self.cutoffs.decide(self.candidates, self.log.sample.rows.fold)
 
+    @property
+    def share_passed_over(self) -> float:
+        """Of the people in the sample whom a cap leaves open, the share that get nothing."""
+        allowed = self.candidates.best(0.0, self.limits.per_user)[1] > -np.inf
+        return float(np.average(self.offer == 0, weights=self.log.sample.rows.weight * allowed + 1e-300))
+
     @cached_property
     def steps(self) -> dict[str, Steps]:
         """For each metric, how far one more of the rarer outcome would move its total."""

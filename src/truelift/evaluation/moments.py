@@ -179,8 +179,8 @@ class Moments:
         def reach(step: float, opposite: float, skew: float) -> float:
             """The root of `reach**2 = z**2 * (variance + slope * reach)`."""
             slope = (skew + step**3) / (variance + step**2) if variance + step**2 > 1e-20 else 0.0
-            # Ordinary events may narrow an end. A few outliers may not, as they are what moved the mean.
-            slope = max(slope, step * (1 - 1 / steps.spread) - opposite)
+            # Ordinary events may narrow an end. A few outliers hardly may, as they moved the mean.
+            slope = max(slope, step * (1 - steps.spread**-0.5) - opposite)
             spread = variance + (extra_error * people) ** 2
             return float(z**2 * slope / 2 + z * math.sqrt(spread + (z * slope / 2) ** 2)) / people
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from truelift.evaluation.contest import RANKED, Contest, Mix
 from truelift.evaluation.curves import CurvePoint, curve, learned_mean
 from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.guarantee import profit_lower_bound
-from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
+from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, Terms, plain
 from truelift.feedback import counted
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
@@ -211,7 +212,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     contest = Contest.of(evaluator, mix)
     moments = log.moments(contest.columns)
 
-    def estimate(name: Hashable, rare: Steps, gain: Hashable) -> Estimate:
+    def estimate(name: Hashable, rare: Steps, gain: Terms) -> Estimate:
         return ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, gain)
 
     def gain_over(name: Hashable) -> Estimate:
@@ -223,7 +224,9 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
 
     everyone, random = (hardest((kind, a) for a in range(len(offers))) for kind in ("everyone", "random"))
     plan = Outcome.read(moments, "plan", everyone, steps)
-    learned = ("over", random) if mix.limited else ("plan", "profit")
+    # With no limit the model also chose how many, which is less of a choice as it nears everyone.
+    chosen_freely = {("plan", "profit"): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
+    learned = ("over", random) if mix.limited else chosen_freely
     plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], learned))
     baselines = {
         "everyone": estimate(("over", everyone), steps["profit"].reversed, ("over", random)),
