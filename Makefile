@@ -4,8 +4,8 @@ VENV ?= .venv
 TORCH_INDEX ?=
 
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
-PYTEST := $(BIN)/python -m pytest --numprocesses auto --dist loadgroup -rfEs
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist loadgroup -rfEs
 TORCH := $(shell grep '^torch==' constraints.txt)
 
 .PHONY: demo test test-all lint docs
