@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import truelift as tl
-from truelift.cells import Array
+from truelift.arrays import Array
 
 OFFERS = 4
 

@@ -23,10 +23,11 @@ from designs import DESIGNS, EFFECTS, Terms, World, simulate
 from scipy.stats import binom
 
 import truelift as tl
-from truelift.data.tables import open_table
 from truelift.datasets.simulator import observe
+from truelift.five_strata import Chances
 from truelift.job import Job
 from truelift.reporting.summary import Summary
+from truelift.tables.table import open_table
 
 _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hundred.
 # Under one control buyer is expected among the rows sent to. An interval that is safe when there is none, as
@@ -59,7 +60,7 @@ def against_truth(summary: Summary, world: World, terms: Terms, seed: int) -> di
     earned = profits[offer > 0, offer[offer > 0] - 1].sum()
     planned = plan.sent - plan.explored
     at_random = (planned * profits.mean(axis=0).max()) + plan.explored * profits.mean()
-    engaged, bought = observe(np.random.default_rng(seed), world.truth, offer)
+    engaged, bought = observe(np.random.default_rng(seed), Chances.of(world.truth), offer)
     bill = terms.cost * (engaged * bought).sum() + terms.send_cost * plan.sent
     claimed, (least, most) = summary.evaluation.profit * summary.scale, plan.spend_range
     tolerance, budget = 1e-6 * len(offer), terms.budget.spend

@@ -13,7 +13,7 @@ from common import ROLES, show
 from family import FAMILY, Case
 
 import truelift as tl
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.datasets.simulator import Simulation, simulate
 from truelift.reporting import charts
 

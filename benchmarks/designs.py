@@ -13,9 +13,11 @@ import polars as pl
 from scipy.special import expit, logit
 
 import truelift as tl
-from truelift.cells import Array, Cells
+from truelift.arrays import Array
 from truelift.datasets.simulator import observe
 from truelift.economics import Incentive
+from truelift.five_strata import Chances
+from truelift.means import Means
 
 EFFECTS = ("null", "constant", "varied")
 AUDIENCE_ROWS = 8_000
@@ -98,7 +100,7 @@ class World:
 
     campaign: tl.Campaign
     audience: pl.DataFrame
-    truth: Cells
+    truth: Means
     incentive: Callable[[Terms], Incentive]
 
 
@@ -117,7 +119,7 @@ def _keenness(customers: pl.DataFrame) -> Array:
     return ((180 - customers["recency"]) / 160 + 0.5 * (customers["basket"].log() - 4)).to_numpy()
 
 
-def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) -> Cells:
+def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) -> Chances:
     """`hidden` multiplies the rarer of buying and not buying. Its mean is one, so the audience needs none."""
     rare = min(design.buy_rate, 1 - design.buy_rate)
     chance = (0.6 * rare + 0.5 * expit(logit(0.8 * rare) + _keenness(customers)).clip(max=2 * rare)) * hidden
@@ -127,8 +129,7 @@ def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) 
     if design.buy_rate > 0.5:  # There must be churners to save.
         size = size * 0.4
     won = size * np.linspace(1, 0.6, design.offers) + 0 * alone
-    cells = Cells.of(alone[:, 0], 0.4 * alone + 0 * won, 0.1 * (1 - alone - won), 0.6 * alone + won)
-    return cells.with_order_values(np.full((len(alone), 1), 2.5 * MARGIN)) if design.order_spread else cells
+    return Chances(alone, 0.4 * alone + 0 * won, 0.1 * (1 - alone - won), 0.6 * alone + won)
 
 
 def simulate(design: Design, effect: str, seed: int) -> World:
@@ -163,7 +164,9 @@ def simulate(design: Design, effect: str, seed: int) -> World:
         log = log.filter((bought == 1) | (rng.random(len(log)) < design.kept))
 
     audience = _customers(rng, AUDIENCE_ROWS // design.repeats, design.repeats)
-    truth = _truth(design, effect, audience, np.ones(len(audience)))
+    truth = _truth(design, effect, audience, np.ones(len(audience))).means()
+    if design.order_spread:
+        truth = truth.with_orders(2.5 * MARGIN, 2.5 * MARGIN)
     if design.churn:
         log = _dated(log.with_columns(bought=1 - pl.col("bought")), "2026-03-01")
         audience = _dated(audience, "2026-09-01")

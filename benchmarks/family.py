@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.cells import Array, Cells
+from truelift.arrays import Array
 from truelift.datasets.simulator import Scenario
+from truelift.five_strata import Chances
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,10 @@ class Case:
     def costs(self) -> Array:
         return self.cost * (1 + 0.4 * np.arange(self.scenario.offers))
 
-    def profit(self, cells: Cells) -> Array:
+    def profit(self, cells: Chances) -> Array:
         return cells.uplift - self.costs * (cells.engagement if self.cash else cells.p11)
 
-    def earned(self, scores: Array, truth: Cells) -> float:
+    def earned(self, scores: Array, truth: Chances) -> float:
         """The true profit a row of sending each row's best offer to the top of the scores."""
         best = scores.max(axis=1)
         shuffled = np.random.default_rng(0).random(len(best))
@@ -30,7 +31,7 @@ class Case:
         top = top[best[top] > 0]
         return float(self.profit(truth)[top, scores.argmax(axis=1)[top]].sum() / len(best))
 
-    def regret(self, scores: Array, truth: Cells) -> float:
+    def regret(self, scores: Array, truth: Chances) -> float:
         """The share of the attainable profit missed; with none, the share of a blanket's loss."""
         attainable = self.earned(self.profit(truth), truth)
         scale = attainable or -self.budget * self.profit(truth).mean()

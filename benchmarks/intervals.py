@@ -8,8 +8,8 @@ from common import ROLES, show
 from scipy.stats import binom
 
 import truelift as tl
-from truelift.cells import identify
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.five_strata import identify
 
 SHAPES, MECHANISMS = ("linear", "waves", "trees", "bumps"), ("odds", "additive", "price")
 
@@ -22,7 +22,7 @@ def trial(seed: int, rows: int, confounding: float) -> dict[str, bool]:
     campaign = tl.Campaign(world.log, **ROLES)
     model, truth = tl.fit(campaign), world.audience_truth
     strata = tl.strata(campaign, model=model).only
-    pairs = {name: (strata.strata[name], share.mean()) for name, share in identify(truth).items()}
+    pairs = {name: (strata.strata[name], share.mean()) for name, share in identify(truth.means()).items()}
     covered = {name: bool(found.low <= true <= found.high) for name, (found, true) in pairs.items()}
     return covered | {"false_alarm": bool(strata.violations)}
 

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import cross_val_predict, train_test_split
 from sklearn.preprocessing import TargetEncoder
 
-from truelift.cells import Array
+from truelift.arrays import Array
 
 
 class Trees(RegressorMixin, BaseEstimator):

@@ -12,16 +12,17 @@ from common import ROLE_FLAGS, ROLES, command, show
 from family import Case
 
 import truelift as tl
-from truelift.cells import Cells
-from truelift.data.sampling import FIT_ROWS
+from truelift.campaigns.sampling import FIT_ROWS
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.five_strata import Chances
+from truelift.means import Means
 from truelift.models.model import Model
 
 TERMS = "--margin", 1, "--cost", 0.3
 CRITEO = Case(Scenario(14_000_000, 12, treated=0.85, buy_rate=0.0017, take_rate=0.035, effect=2))
 
 
-def predict(model: Model, table: pl.DataFrame) -> Cells:
+def predict(model: Model, table: pl.DataFrame) -> Means:
     return model.predict(model.layout.encoder.encode(table, tl.Reading()))
 
 
@@ -62,8 +63,8 @@ def fit(folder: Path) -> None:
     world, rows = simulate(CRITEO.scenario, audience=200_000), []
     print(world.log.select(pl.col("engaged", "bought").mean()).to_dicts())
 
-    def regret(cells: Cells) -> float:
-        return CRITEO.regret(CRITEO.profit(cells), world.audience_truth)
+    def regret(means: Means) -> float:
+        return CRITEO.regret(CRITEO.profit(Chances.of(means)), world.audience_truth)
 
     for size in (1_000_000, len(world.log)):
         world.log[:size].write_parquet(folder / "log.parquet")
@@ -82,7 +83,15 @@ def fit(folder: Path) -> None:
         time.process_time() - start,
         np.mean([predict(m, world.audience).values for m in models], axis=0),
     )
-    show([{"fit": f"mean of {len(models)} shards", "regret": regret(Cells(mean)), "cpu_seconds": cpu}])
+    show(
+        [
+            {
+                "fit": f"mean of {len(models)} shards",
+                "regret": regret(Means(models[0].quantities, mean)),
+                "cpu_seconds": cpu,
+            }
+        ]
+    )
 
 
 def pairs(folder: Path) -> None:

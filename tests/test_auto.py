@@ -7,8 +7,8 @@ import pytest
 from conftest import SIMULATED
 
 import truelift as tl
-from truelift.data.features import Column
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.encoding.features import Column
 from truelift.models.engine.forest import LEAVES, Forest
 from truelift.models.engine.problem import Head, Problem
 from truelift.models.engine.shrinkage import Families, shrink

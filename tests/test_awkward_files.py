@@ -16,10 +16,11 @@ import xlsxwriter
 from conftest import SHOP, flags
 
 import truelift as tl
-from truelift.data import dates, delimited, shards, values
-from truelift.data.tables import open_table
-from truelift.data.writing import write_table
 from truelift.files import together, write_text
+from truelift.spelling import dates, values
+from truelift.tables import delimited, shards
+from truelift.tables.table import open_table
+from truelift.tables.writing import write_table
 
 
 def rows(source, names=(), reading=None):

@@ -22,7 +22,7 @@ from shops import (
 )
 
 import truelift as tl
-from truelift.data import sampling
+from truelift.campaigns import sampling
 
 
 def everyone(result):

@@ -6,9 +6,9 @@ from scipy.stats import binom
 from sklearn.linear_model import Ridge
 
 import truelift as tl
-from truelift.cells import identify
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.evaluation.scored import ScoredLog
+from truelift.five_strata import Chances, identify
 from truelift.models.study import Study
 
 BUDGET = tl.Budget(share=0.3)
@@ -16,7 +16,7 @@ BUDGET = tl.Budget(share=0.3)
 
 def test_the_estimate_matches_a_slow_reference(model, campaign):
     piece = ScoredLog.of(model, Study.for_model(model, campaign)).sample
-    rows, cells, profits, sent = piece.rows, piece.predicted, [], []
+    rows, cells, profits, sent = piece.rows, Chances.of(piece.predicted), [], []
     predicted = 20 * cells.uplift[:, 0] - 8 * cells.p11[:, 0]
     for i in range(len(rows)):
         y, c, e = rows.bought[i], rows.engaged[i], rows.propensity[i, 1]
@@ -52,15 +52,15 @@ class Memoriser(tl.Auto):
     """As overfitted as a model can be: it repeats what each row of its training did."""
 
     def learn(self, rows, layout, rng):
-        from truelift.cells import Cells
-        from truelift.data.rows import content_hash
+        from truelift.encoding.rows import content_hash
+        from truelift.five_strata import Chances
 
         lucky = np.unique(content_hash(rows.x)[rows.bought & (rows.arm > 0)])
 
         class Recall:
             def predict(self, x):
-                seen = np.isin(content_hash(x), lucky)
-                return Cells.of(0.1 + 0 * seen, 0.11 + 0.5 * seen, 0 * seen, 0 * seen)
+                seen = np.isin(content_hash(x), lucky)[:, None]
+                return Chances(0.1 + 0 * seen, 0.11 + 0.5 * seen, 0 * seen, 0 * seen)
 
         return Recall()
 
@@ -100,7 +100,7 @@ def test_a_later_log_is_judged_by_its_own_assignment(model):
     later = tl.shop(30_000, audience=1, seed=2)
     keep = (later.log["group"] == "holdout") | later.log["member"]
     keep |= pl.Series(np.arange(30_000) % 4 == 0)
-    truth = COUPON.money(later.log_truth, ["coupon"], {}).profit[keep.to_numpy()].mean()
+    truth = COUPON.money(later.log_truth.means(), ["coupon"], {}).profit[keep.to_numpy()].mean()
     assert covers(tl.evaluate(model, later.log.filter(keep), COUPON).blanket["coupon"].profit, truth)
 
 
@@ -113,9 +113,11 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
         campaign = tl.Campaign(world.log, **SIMULATED)
         model = tl.fit(campaign, tl.Auto("fast"))
         sent = tl.plan(model, world.audience, coupon, BUDGET)["send"].to_numpy()
-        earned = (coupon.money(world.audience_truth, ["x"], {}).profit[:, 0] * sent).mean()
+        earned = (coupon.money(world.audience_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
         strata = tl.strata(campaign, model=model).strata
-        pairs = [(strata[name], share.mean()) for name, share in identify(world.audience_truth).items()]
+        pairs = [
+            (strata[name], share.mean()) for name, share in identify(world.audience_truth.means()).items()
+        ]
         pairs.append((tl.evaluate(model, campaign, coupon, BUDGET).profit, earned))
         errors.append([1.96 * (e.estimate - truth) / (e.high - e.estimate) for e, truth in pairs])
     assert (abs(np.array(errors)) < 1.96).sum(axis=0).min() >= binom.ppf(0.002, 30, 0.95)
@@ -133,7 +135,7 @@ def test_a_cap_for_each_user_does_not_bias_the_estimate():
         campaign = tl.Campaign(log, treatment="arm", outcome="bought", user="user")
         model = tl.CFDR(Ridge()).fit(campaign)
         sent = tl.plan(model, log, coupon, budget)["send"].to_numpy()
-        truth = (coupon.money(world.log_truth, ["x"], {}).profit[:, 0] * sent).mean()
+        truth = (coupon.money(world.log_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
         found = tl.evaluate(model, campaign, coupon, budget).profit
         errors.append(1.96 * (found.estimate - truth) / (found.high - found.estimate))
     assert np.sqrt(np.mean(np.square(errors))) < 1.5

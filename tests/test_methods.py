@@ -13,8 +13,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import truelift as tl
-from truelift.cells import STRATA
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.five_strata import STRATA
 from truelift.models.fitting import METHODS, method_named
 
 COUPON, BUDGET = tl.Coupon(margin=1, cost=0.2), tl.Budget(share=0.3)
@@ -56,7 +56,7 @@ def test_the_contract(name, world, tmp_path):
 
     plan = tl.plan(model, world.audience, COUPON, BUDGET).table
     offer = plan["offer"].str.tail(1).cast(pl.Int64).fill_null(1).to_numpy() - 1
-    truth = COUPON.money(world.audience_truth, sorted(model.offers), {}).profit
+    truth = COUPON.money(world.audience_truth.means(), sorted(model.offers), {}).profit
     earned = (truth[np.arange(len(plan)), offer] * plan["send"].to_numpy()).mean()
     assert plan["send"].sum() == 900
     assert name == "naive" or earned > 0.3 * truth.mean()

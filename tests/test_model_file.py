@@ -8,7 +8,7 @@ import pytest
 from conftest import SHOP
 
 import truelift as tl
-from truelift.models import archive
+from truelift.storage import archive
 
 
 def members(path):

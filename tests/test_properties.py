@@ -10,8 +10,8 @@ import pytest
 from conftest import SIMULATED, leaves
 
 import truelift as tl
-from truelift.cells import STRATA
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.five_strata import STRATA
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -8,9 +8,9 @@ import xlsxwriter
 from conftest import COUPON, SHOP
 
 import truelift as tl
-from truelift.data import dates, values
-from truelift.data.tables import open_table
 from truelift.hashing import hash_text, hash_word
+from truelift.spelling import dates, values
+from truelift.tables.table import open_table
 
 PLAIN = tl.Reading(decimal=".")
 

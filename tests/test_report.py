@@ -118,9 +118,17 @@ def test_totals_follow_the_audience(shop):
     result = tl.run(
         tl.Campaign(shop.log, **SHOP), COUPON, tl.Budget(count=200), audience=shop.audience.filter(lapsed)
     )
-    earned = COUPON.money(shop.audience_truth[lapsed], ["x"], {}).profit[result.plan["send"].to_numpy()].sum()
+    earned = (
+        COUPON.money(shop.audience_truth[lapsed].means(), ["x"], {})
+        .profit[result.plan["send"].to_numpy()]
+        .sum()
+    )
     total = result.report.summary.total("profit")
     everyone = result.report.summary.evaluation.blanket["coupon"].profit * result.report.summary.scale
-    assert everyone.low < COUPON.money(shop.audience_truth[lapsed], ["x"], {}).profit.sum() < everyone.high
+    assert (
+        everyone.low
+        < COUPON.money(shop.audience_truth[lapsed].means(), ["x"], {}).profit.sum()
+        < everyone.high
+    )
     assert everyone.low > 0  # On the log as it is, sending to everyone loses money.
     assert total.low < earned < total.high

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import truelift as tl
-from truelift.datasets.ratings import build, read_ratings
+from truelift.reproduction.ratings import build, read_ratings
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,12 @@ import pytest
 from conftest import COUPON, SHOP, SIMULATED, covers, leaves
 
 import truelift as tl
-from truelift.data import sampling, shards
-from truelift.data.encoded import EncodedLog
+from truelift.campaigns import sampling
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.encoding.encoded import EncodedLog
 from truelift.evaluation import scored
 from truelift.policy import allocation, selection
+from truelift.tables import shards
 
 BUDGETS = [tl.Budget(share=0.3), tl.Budget(spend=400, count=350), tl.Budget(spend=400, per_user=1)]
 

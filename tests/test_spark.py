@@ -142,7 +142,7 @@ def test_a_failed_task_and_a_killed_worker_change_nothing(on_spark, shop, model,
                         raise RuntimeError("a planted failure")
                     os.kill(os.getpid(), signal.SIGKILL)
 
-    from truelift.data import spark as shards
+    from truelift.tables import spark as shards
 
     audience, run = on_spark(shop.audience), shards.SparkShards._run
 

@@ -15,7 +15,7 @@ pytestmark = [
 
 SCRIPT = """
 from pyspark.sql import SparkSession
-from truelift.data.tables import open_table
+from truelift.tables.table import open_table
 
 options = {"spark.ui.enabled": "false", "spark.sql.session.timeZone": "Asia/Tokyo"}
 spark = SparkSession.builder.master("local[1]").config(map=options).getOrCreate()

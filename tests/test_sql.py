@@ -15,11 +15,11 @@ from conftest import SHOP
 from sqlglot import exp
 
 import truelift as tl
-from truelift.data import ages, values
-from truelift.data.binning import learn_column
-from truelift.data.survey import Survey
-from truelift.policy.rules import Condition, Segment, as_sql, grow, offers_by_rule
-from truelift.policy.sql import DIALECTS
+from truelift.encoding.binning import learn_column
+from truelift.encoding.survey import Survey
+from truelift.segments.sql import DIALECTS
+from truelift.segments.tree import Condition, Segment, as_sql, grow, offers_by_rule
+from truelift.spelling import ages, values
 
 READING = tl.Reading()
 RUN_IN_DUCKDB = ("standard", "duckdb")
@@ -293,5 +293,5 @@ def test_the_command_writes_a_query_for_the_rows_of_its_rules(command, tmp_path)
 
 
 def test_rules_load_without_sqlglot():
-    code = "import sys, truelift.policy.rules; sys.exit('sqlglot' in sys.modules)"
+    code = "import sys, truelift.segments.tree; sys.exit('sqlglot' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,11 +4,11 @@ import pytest
 from conftest import SIMULATED, counted_log, covers, table_a
 
 import truelift as tl
-from truelift.cells import STRATA, Cells, identify, row_scores
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.evaluation.moments import Moments
+from truelift.five_strata import STRATA, Chances, identify, row_scores
 
-TABLE_A = Cells.of(*np.array([[0.25], [0.1], [0.05], [0.25]]))
+TABLE_A = Chances(*np.array([0.25, 0.1, 0.05, 0.25])[:, None, None]).means()
 
 
 def test_table_a_gives_its_strata_and_rates():
@@ -35,7 +35,7 @@ def test_table_a_gives_its_profit(incentive, profit):
 def test_profit_is_the_papers_reward():
     strata = dict(zip(STRATA, np.random.default_rng(0).dirichlet([1] * 5, 50).T, strict=True))
     _, ignorer, taker, buyer, always = strata.values()
-    cells = Cells.of(ignorer + always, ignorer, taker, buyer + always)
+    cells = Chances(*np.array([ignorer + always, ignorer, taker, buyer + always])[..., None]).means()
     coupon, cash = (kind(margin=1.4, cost=0.4).money(cells, ["x"], {}) for kind in (tl.Coupon, tl.Cash))
     assert coupon.profit[:, 0] == pytest.approx(buyer - 0.4 * always)
     assert cash.profit[:, 0] == pytest.approx(buyer - 0.4 * (always + taker))
@@ -43,7 +43,7 @@ def test_profit_is_the_papers_reward():
 
 def test_rows_get_a_distribution_however_the_cells_clash():
     rng = np.random.default_rng(0)
-    cells = Cells.of(rng.random(500), *rng.dirichlet([1] * 4, 500).T[1:])
+    cells = Chances(rng.random((500, 1)), *rng.dirichlet([1] * 4, 500).T[1:, :, None]).means()
     strata = np.hstack(list(identify(cells).values()))
     assert strata.min() >= 0
     assert strata.sum(axis=1) == pytest.approx(1)
@@ -72,7 +72,7 @@ def test_criteos_counts_give_its_tcvr_and_free_rider_share():
     counts = {(0, 0): (2_096_937, 4_063), (1, 0): (11_454_443, 13_680), (1, 1): (428_212, 23_031)}
     treated = counts[1, 0][0] + counts[1, 1][0]
     chances = [4_063 / 2_096_937, 13_680 / treated, (428_212 - 23_031) / treated, 23_031 / treated]
-    scores = row_scores(Cells.of(*np.array(chances)[:, None]))
+    scores = row_scores(Chances(*np.array(chances)[:, None, None]).means())
     assert scores["tcvr"].item() == pytest.approx(0.001152, abs=1e-6)
     assert scores["free_rider_share"].item() == pytest.approx(0.406, abs=1e-3)
     tenth = {(*cell, y): round((k if y else n - k) / 20) for cell, (n, k) in counts.items() for y in (0, 1)}

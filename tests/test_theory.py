@@ -7,11 +7,11 @@ import pytest
 from conftest import SIMULATED
 
 import truelift as tl
-from truelift.cells import Cells, identify
-from truelift.data.rows import Rows
+from truelift import theory
 from truelift.datasets.simulator import Scenario, draw, simulate
-from truelift.evaluation import theory
+from truelift.encoding.rows import Rows
 from truelift.evaluation.guarantee import empirical_bernstein
+from truelift.five_strata import Chances, identify
 
 
 @dataclass
@@ -44,7 +44,7 @@ class People:
             None,
             np.c_[1 - e_hat, e_hat],
         )
-        scores = rows.doubly_robust(Cells.of(mu0, mu01, 0 * mu0, 0 * mu0))
+        scores = rows.doubly_robust(Chances(*np.array([mu0, mu01, 0 * mu0, 0 * mu0])[..., None]).means())
         return identify(scores, clip=False)["always_buyer"].reshape(draws, self.n)
 
 
@@ -122,5 +122,5 @@ def test_evaluates_bound_is_below_the_truth_and_proves_a_large_profit():
     campaign = tl.Campaign(world.log, **SIMULATED)
     model = tl.fit(campaign, tl.Auto("fast"))
     sent = tl.plan(model, world.audience, coupon)["send"].to_numpy()
-    earned = (coupon.money(world.audience_truth, ["x"], {}).profit[:, 0] * sent).mean()
+    earned = (coupon.money(world.audience_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
     assert 0.5 * earned < tl.evaluate(model, campaign, coupon).profit_lower_bound < earned

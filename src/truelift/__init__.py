@@ -9,19 +9,19 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command starts quickly and torch stays optional.
 _HOMES = {
-    "data.campaign": "Campaign",
-    "data.attribution": "prepare",
-    "datasets.experiments": "reproduce",
-    "evaluation.pricing": "price",
-    "policy.ranking": "rank_ads",
-    "data.values": "Reading",
+    "campaigns.campaign": "Campaign",
+    "ads.attribution": "prepare",
+    "reproduction.experiments": "reproduce",
+    "ads.pricing": "price",
+    "ads.ranking": "rank_ads",
+    "spelling.values": "Reading",
     "datasets.public": "fetch",
     "datasets.shop": "shop",
     "economics": "Cash Coupon",
     "evaluation.comparison": "compare",
-    "evaluation.diagnostics": "diagnose",
-    "evaluation.explanation": "rules",
-    "evaluation.population": "strata",
+    "diagnosis.diagnostics": "diagnose",
+    "segments.rules": "rules",
+    "diagnosis.population": "strata",
     "evaluation.power": "power",
     "evaluation.profit": "evaluate",
     "feedback": "InputError",
@@ -45,20 +45,18 @@ _MODULES = {name: f"truelift.{home}" for home, names in _HOMES.items() for name 
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
-    from truelift.data.attribution import prepare as prepare
-    from truelift.data.campaign import Campaign as Campaign
-    from truelift.data.values import Reading as Reading
-    from truelift.datasets.experiments import reproduce as reproduce
+    from truelift.ads.attribution import prepare as prepare
+    from truelift.ads.pricing import price as price
+    from truelift.ads.ranking import rank_ads as rank_ads
+    from truelift.campaigns.campaign import Campaign as Campaign
     from truelift.datasets.public import fetch as fetch
     from truelift.datasets.shop import shop as shop
+    from truelift.diagnosis.diagnostics import diagnose as diagnose
+    from truelift.diagnosis.population import strata as strata
     from truelift.economics import Cash as Cash
     from truelift.economics import Coupon as Coupon
     from truelift.evaluation.comparison import compare as compare
-    from truelift.evaluation.diagnostics import diagnose as diagnose
-    from truelift.evaluation.explanation import rules as rules
-    from truelift.evaluation.population import strata as strata
     from truelift.evaluation.power import power as power
-    from truelift.evaluation.pricing import price as price
     from truelift.evaluation.profit import evaluate as evaluate
     from truelift.feedback import InputError as InputError
     from truelift.job import run as run
@@ -81,9 +79,11 @@ if TYPE_CHECKING:
     from truelift.policy.live import load_policy as load_policy
     from truelift.policy.pairs import plan_pairs as plan_pairs
     from truelift.policy.planning import plan as plan
-    from truelift.policy.ranking import rank_ads as rank_ads
     from truelift.reporting import charts as charts
     from truelift.reporting.page import report as report
+    from truelift.reproduction.experiments import reproduce as reproduce
+    from truelift.segments.rules import rules as rules
+    from truelift.spelling.values import Reading as Reading
 else:
 
     def __getattr__(name: str) -> Any:

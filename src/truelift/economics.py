@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from truelift.cells import Array, Cells
+from truelift.arrays import Array
 from truelift.feedback import InputError, quoted
+from truelift.five_strata import free_riding
+from truelift.means import ENGAGED, ENGAGED_OUTCOME, ENGAGED_REVENUE, OUTCOME, REVENUE, Means
 
 Amount: TypeAlias = float | str
 PerOffer: TypeAlias = Amount | Mapping[str, Amount]
@@ -50,12 +52,23 @@ def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Am
     return [given[offer.lower()] for offer in offers]
 
 
-@dataclass(frozen=True)
-class Money:
-    """What each send earns and costs, shaped (rows, offers). `gross` is the profit before the offer."""
+class Terms(NamedTuple):
+    """One offer's amounts."""
+
+    margin: Amount
+    cost: Amount
+    send_cost: Amount
+
+
+class Money(NamedTuple):
+    """What each send earns and costs, shaped (rows, offers).
+
+    `gross` is the profit before the offer. `spend` is the `payout` of the incentive, and the cost of sending.
+    """
 
     gross: Array
     profit: Array
+    payout: Array
     spend: Array
 
 
@@ -108,8 +121,12 @@ class Incentive:
 
     def check(self, offers: Sequence[str], *, revenue: bool) -> None:
         """Refuse, before any long work, amounts that do not suit a campaign."""
-        empty = Cells(np.zeros((0, 1 + revenue, 1 + 3 * len(offers))))
-        self.money(empty, offers, dict.fromkeys(self.columns, np.zeros(0)))
+        self.terms(offers)
+        if not revenue and (shares := [a for _, a in self._amounts() if percentage(a) is not None]):
+            raise InputError(
+                f"{shares[0]} is a share of the order, but there is no order value. "
+                "Fit with --revenue COLUMN, or give an amount."
+            )
 
     def refuse_fractions(self, mean_order: float, largest: Mapping[str, float]) -> None:
         """Refuse an amount such as 0.3, which is too small to be money beside the orders.
@@ -134,43 +151,51 @@ class Incentive:
                 "money, fit without --revenue, and give that column to --ignore."
             )
 
-    def terms(self, offers: Sequence[str]) -> list[tuple[Amount, Amount, Amount]]:
+    def terms(self, offers: Sequence[str]) -> list[Terms]:
         """The margin, cost and send cost of each offer."""
         if isinstance(self.margin, Mapping):
             raise InputError("--margin is a sale's profit before any offer. Give it once.")
         costs = for_each_offer(self.cost, offers, "--cost")
         sends = for_each_offer(self.send_cost, offers, "--send-cost")
-        return [(self.margin, cost, send) for cost, send in zip(costs, sends, strict=True)]
+        return [Terms(self.margin, cost, send) for cost, send in zip(costs, sends, strict=True)]
+
+    def paid_on(self, cost: Amount) -> str:
+        """The quantity on which a cost is paid."""
+        if not self.needs_purchase:
+            return ENGAGED
+        return ENGAGED_OUTCOME if percentage(cost) is None else ENGAGED_REVENUE
 
     def money(
-        self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array], payout_ratio: float = 1.0
+        self, means: Means, offers: Sequence[str], columns: Mapping[str, Array], payout_ratio: float = 1.0
     ) -> Money:
-        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the cells.
+        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the means.
 
         `payout_ratio` corrects `P(paid)` in the spend alone. Where a model has too few engaged buyers it also
         has too little uplift, so correcting only the cost would make the profit, and the choices, worse.
         """
-        gross, payout, sending = np.empty((3, len(cells), len(offers)))
+        gross, payout, sending = np.empty((3, len(offers), len(means)))
         for a, (margin, cost, send_cost) in enumerate(self.terms(offers)):
-            rate, basis = priced(margin, cells, columns)
-            gross[:, a] = rate * basis.uplift[:, a]
-            rate, basis = priced(cost, cells, columns)
-            payout[:, a] = rate * (basis.p11 if self.needs_purchase else basis.engagement)[:, a]
-            sending[:, a] = priced(send_cost, cells, columns)[0]
-        return Money(gross, gross - (payout + sending), payout_ratio * payout + sending)
+            gross[a] = rate(margin, columns) * means.gain(earned_on(margin), a)
+            payout[a] = rate(cost, columns) * means.gain(self.paid_on(cost), a)
+            sending[a] = rate(send_cost, columns)
+        return Money(gross.T, (gross - (payout + sending)).T, payout.T, (payout_ratio * payout + sending).T)
+
+    def waste(self, means: Means, offers: Sequence[str], columns: Mapping[str, Array]) -> Array:
+        """The payout to always buyers, who engage and buy under either incentive."""
+        costs = (terms.cost for terms in self.terms(offers))
+        paid = [
+            rate(cost, columns) * free_riding(means, earned_on(cost))[:, a] for a, cost in enumerate(costs)
+        ]
+        return np.array(paid).T
 
     def spend_variance(
-        self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array], order_spread: float
+        self, means: Means, offers: Sequence[str], columns: Mapping[str, Array], order_spread: float
     ) -> Array:
         """Of what one send really costs. `order_spread` is an order's mean square over its squared mean."""
-        paid = self.payout(cells, offers, columns)
-        chance = cells.p11 if self.needs_purchase else cells.engagement
-        spread = [1 if percentage(cost) is None else order_spread for _, cost, _ in self.terms(offers)]
-        return paid**2 * (spread / chance.clip(min=1e-12) - 1).clip(min=0)
-
-    def payout(self, cells: Cells, offers: Sequence[str], columns: Mapping[str, Array]) -> Array:
-        """The spend on the incentive itself, without the cost of sending it."""
-        return replace(self, send_cost=0.0).money(cells, offers, columns).spend
+        payout = self.money(means, offers, columns).payout
+        chance = means.sent(ENGAGED_OUTCOME if self.needs_purchase else ENGAGED)
+        spread = [1 if percentage(terms.cost) is None else order_spread for terms in self.terms(offers)]
+        return payout**2 * (spread / chance.clip(min=1e-12) - 1).clip(min=0)
 
 
 class Coupon(Incentive):
@@ -185,13 +210,13 @@ class Cash(Incentive):
     needs_purchase = False
 
 
-def priced(amount: Amount, cells: Cells, columns: Mapping[str, Array]) -> tuple[float | Array, Cells]:
-    """An amount's rate, and what it is paid on: events, or revenue for a percentage."""
-    if (share := percentage(amount)) is None:
-        return columns[amount] if isinstance(amount, str) else amount, cells
-    if cells.revenue is None:
-        raise InputError(
-            f"{amount} is a share of the order, but there is no order value. "
-            "Fit with --revenue COLUMN, or give an amount."
-        )
-    return share, cells.revenue
+def rate(amount: Amount, columns: Mapping[str, Array]) -> float | Array:
+    """An amount as a number, or one for each row."""
+    if not isinstance(amount, str):
+        return amount
+    return columns[amount] if (share := percentage(amount)) is None else share
+
+
+def earned_on(margin: Amount) -> str:
+    """The quantity that a margin multiplies."""
+    return OUTCOME if percentage(margin) is None else REVENUE

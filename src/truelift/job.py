@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.data.campaign import Campaign, declared
-from truelift.data.tables import Source, Table, open_table
+from truelift.campaigns.campaign import Campaign, declared
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.contest import Mix
@@ -37,6 +36,7 @@ from truelift.policy.rule import Rule
 from truelift.policy.valuation import Valuation, check_terms
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
+from truelift.tables.table import Source, Table, open_table
 
 OUTPUTS = ("model.truelift", "report.html", "summary.json", "send-list.csv")
 _EVERYONE = 0.995
@@ -179,9 +179,9 @@ def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:
     batch, rule, per_user = log.sample, plan.policy.rule, plan.limits.per_user
     if plan.sent == plan.explored:
         return Limits(0, per_user=per_user)
-    prospects = replace(valuer.prospects(batch), cells=log.model.predict(batch.rows.x))
+    prospects = replace(valuer.prospects(batch), means=log.model.predict(batch.rows.x))
     sends = rule.valuation.candidates(prospects, rule.ranking)
     used, least = sends.usage(rule.cutoff.decide(sends, per_user)), _LEAST_SENDS * batch.rows.weight.mean()
     if used.sends < least:
         used = Usage(least, least * plan.spend / plan.sent)
-    return Limits(used.sends, used.spend if rule.cutoff.price else math.inf, per_user)
+    return Limits(used.sends, used.spend if rule.cutoff.shadow_price else math.inf, per_user)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 import truelift as tl
-from truelift.cells import identify
 from truelift.cli.app import show, wrote
-from truelift.data.writing import write_table
 from truelift.display import Block, figure, percent
 from truelift.evaluation.moments import shown
 from truelift.files import together
+from truelift.five_strata import identify
+from truelift.tables.writing import write_table
 
 
 def run_demo(out: Path) -> None:
@@ -26,10 +26,10 @@ def run_demo(out: Path) -> None:
         write_table([shop.audience], out / "customers.csv")
 
     summary, sent = result.report.summary, result.plan["send"].to_numpy()
-    money = coupon.money(shop.audience_truth, result.model.offers, {})
+    money = coupon.money(shop.audience_truth.means(), result.model.offers, {})
     truths = {"profit": money.profit, "spend": money.spend, "conversions": shop.audience_truth.uplift}
     rows = [(name, *summary.total(name).cells(), figure(truth[sent].sum())) for name, truth in truths.items()]
-    for name, shares in identify(shop.log_truth).items():
+    for name, shares in identify(shop.log_truth.means()).items():
         rows.append((name, *shown(summary.strata.strata[name], percent), percent(shares.mean())))
     print(f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20.\n")
     show(result)

@@ -62,7 +62,7 @@ def names(text: str | None) -> list[str]:
 
 def check_table(out: Path, *inputs: Path) -> None:
     """Before any long work."""
-    from truelift.data.writing import check_format
+    from truelift.tables.writing import check_format
 
     refuse_overwrite([out], inputs)
     check_format(out)

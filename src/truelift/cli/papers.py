@@ -55,7 +55,7 @@ def prepare(
     as_json: f.Json = False,
 ) -> None:
     """Turn assignments and timestamped events into a campaign log."""
-    from truelift.data.events import KINDS
+    from truelift.ads.events import KINDS
 
     f.check_table(out, assignments)
     by_kind = _pairs(events)

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from truelift.cells import Cells
 from truelift.datasets.simulator import Simulation, observe
+from truelift.five_strata import Chances
 
 
 def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simulation:
@@ -43,9 +43,8 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
     takes = -2.4 + 3 * on_sale + 0.7 * (channel == "app") - 0.4 * (channel == "web")
     keen, curious = expit(takes + 1.5), expit(takes)
     won = expit(-3.3 + 2.6 * on_sale + 1.4 * expit((idle - 60) / 15))
-    truth = Cells.of(
-        mu0, mu0 * (1 - keen), (1 - mu0) * curious * (1 - won), mu0 * keen + (1 - mu0) * curious * won
-    )
+    p01, p10, p11 = mu0 * (1 - keen), (1 - mu0) * curious * (1 - won), mu0 * keen + (1 - mu0) * curious * won
+    truth = Chances(mu0[:, None], p01[:, None], p10[:, None], p11[:, None])
     sent = rng.random(rows) < 0.7
     redeemed, bought = observe(rng, truth[:rows], sent.astype(int))
     log = customers[:rows].with_columns(

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit, ndtr
 
-from truelift.cells import Array, Cells
+from truelift.arrays import Array
+from truelift.five_strata import Chances
 
 Shape = Literal["linear", "waves", "bumps", "trees", "segments", "ids"]
 
@@ -46,8 +47,8 @@ class Simulation:
 
     log: pl.DataFrame
     audience: pl.DataFrame
-    log_truth: Cells
-    audience_truth: Cells
+    log_truth: Chances
+    audience_truth: Chances
     propensity: Array
 
 
@@ -75,7 +76,7 @@ def draw(rng: np.random.Generator, chances: Array) -> Array:
     return (rng.random((len(chances), 1)) >= chances.cumsum(axis=1)).sum(axis=1)
 
 
-def observe(rng: np.random.Generator, truth: Cells, arm: Array) -> tuple[Array, Array]:
+def observe(rng: np.random.Generator, truth: Chances, arm: Array) -> tuple[Array, Array]:
     """Whether each row engages and buys in its arm, where 0 is the control."""
     own = np.arange(len(arm)), arm - 1
     treated = np.column_stack([truth.p01[own], truth.p10[own], truth.p11[own]])
@@ -130,7 +131,7 @@ def _random_tree(rng: np.random.Generator, x: Array) -> Array:
     return rng.normal(size=4)[np.where(root, 2 + right, left)]
 
 
-def _behaviour(s: Scenario, intent: Array, traits: Array, price: Array) -> Cells:
+def _behaviour(s: Scenario, intent: Array, traits: Array, price: Array) -> Chances:
     """Each row's true cells. Later offers are larger: more people take them, and more are won."""
     thrift, response, mood, taste = traits[:, :, None]
     intent, price = intent[:, None], price[:, None]
@@ -154,7 +155,7 @@ def _behaviour(s: Scenario, intent: Array, traits: Array, price: Array) -> Cells
         buyers_take = others_take = np.ones_like(takes)
     kept = mu0 * (1 - s.annoyance * (mood > 0.5))
     won, reminded = won.clip(max=0.95), s.reminder * 2 * ndtr(mood)
-    return Cells.of(
+    return Chances(
         mu0,
         p01=kept * (1 - buyers_take) + (1 - mu0) * (1 - others_take) * reminded,
         p10=(1 - mu0) * others_take * (1 - won),

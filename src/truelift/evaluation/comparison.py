@@ -12,15 +12,12 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data import values
-from truelift.data.campaign import Campaign, declared
-from truelift.data.roles import Arms, arm_keys
-from truelift.data.rows import PERSON
-from truelift.data.shards import ROW, unpack
-from truelift.data.tables import Table
+from truelift.arrays import Array
+from truelift.campaigns.campaign import Campaign, declared
+from truelift.campaigns.roles import Arms, arm_keys
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
+from truelift.encoding.rows import PERSON
 from truelift.evaluation.evaluator import Evaluator, Valuer
 from truelift.evaluation.moments import ZERO, Estimate, plain
 from truelift.evaluation.profit import Outcome
@@ -33,6 +30,9 @@ from truelift.models.model import Model
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.candidates import of_offer, place_within
 from truelift.policy.valuation import Valuation, check_terms
+from truelift.spelling import values
+from truelift.tables.shards import ROW, unpack
+from truelift.tables.table import Table
 
 Columns: TypeAlias = Sequence[str] | Mapping[str, Any]
 _ASSUMED = "This assumes that no score or decision given was fitted on these rows' outcomes."

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.rows import FOLDS
+from truelift.arrays import Array
+from truelift.encoding.rows import FOLDS
 from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only
 from truelift.evaluation.scored import Batch
 from truelift.models.method import Ranking
@@ -117,7 +117,7 @@ def _rival_limits(evaluator: Evaluator) -> list[Limits]:
         whole = people.sum() / max(people[inside].sum(), 1e-200)
         if cutoff.binds and sample.supported[inside].all():
             found.append(limits)
-        elif cutoff.price:
+        elif cutoff.shadow_price:
             found.append(replace(limits, spend=used.spend * whole))
         else:
             found.append(replace(limits, sends=used.sends * whole))
@@ -126,7 +126,7 @@ def _rival_limits(evaluator: Evaluator) -> list[Limits]:
 
 def _random_shares(evaluator: Evaluator) -> Array:
     """As many sends as the plan makes among rows with overlap, unless a budget cannot pay for them."""
-    log, priced = evaluator.log, [[bool(cutoff.price)] for cutoff in evaluator.cutoffs.cutoffs]
+    log, priced = evaluator.log, [[bool(cutoff.shadow_price)] for cutoff in evaluator.cutoffs.cutoffs]
     as_many = _shares_sent(evaluator, log.people * log.sample.supported)
     affordable = evaluator.limits.spend / (evaluator.candidates.spend @ log.sample.rows.weight).clip(
         min=1e-200

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.evaluation.evaluator import RULED_OUT, Evaluator
 from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
 from truelift.evaluation.scored import Batch

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.campaign import Campaign
-from truelift.data.rows import FOLDS
-from truelift.data.shards import LocalShards
-from truelift.data.tables import Source
-from truelift.data.values import Reading
+from truelift.arrays import Array
+from truelift.campaigns.campaign import Campaign
 from truelift.economics import Incentive
+from truelift.encoding.rows import FOLDS
 from truelift.evaluation.moments import Steps
 from truelift.evaluation.scored import Batch, ScoredLog
+from truelift.five_strata import Chances
+from truelift.means import Means
 from truelift.models.method import Ranking
 from truelift.models.model import Model
 from truelift.models.study import Study
@@ -27,6 +26,9 @@ from truelift.policy.candidates import Candidates, of_offer
 from truelift.policy.rule import Rule
 from truelift.policy.spending import calibrated
 from truelift.policy.valuation import Prospects, Valuation
+from truelift.spelling.values import Reading
+from truelift.tables.shards import LocalShards
+from truelift.tables.table import Source
 
 RULED_OUT = -1e38
 
@@ -77,8 +79,8 @@ class Valuer:
     def candidates(self, batch: Batch, ranking: Ranking) -> Candidates:
         prospects = self.prospects(batch)
         sends, *views = (
-            self.valuation.candidates(replace(prospects, cells=cells), ranking)
-            for cells in (batch.predicted, *batch.by_every_fit)
+            self.valuation.candidates(replace(prospects, means=means), ranking)
+            for means in (batch.predicted, *batch.by_every_fit)
         )
         return CappedCandidates(**vars(sends), fold=batch.rows.fold, views=views) if views else sends
 
@@ -86,7 +88,7 @@ class Valuer:
         incentive, offers = self.valuation.incentive, self.valuation.offers
         amounts = self.prospects(batch).amounts
         money = incentive.money(batch.scores, offers, amounts)
-        waste = incentive.payout(batch.scores.free_riders(), offers, amounts)
+        waste = incentive.waste(batch.scores, offers, amounts)
         tables = money.profit, money.spend, batch.scores.uplift, waste
         return Scores(np.ones_like(waste), *(table * batch.supported[:, None] for table in tables))
 
@@ -112,7 +114,9 @@ class FoldCutoffs:
         return cls(cutoffs, limits[0].per_user)
 
     def decide(self, sends: Candidates, fold: Array) -> Array:
-        price, bar, tie = np.array([(each.price, each.bar, each.tie) for each in self.cutoffs])[fold].T
+        price, bar, tie = np.array(
+            [(each.shadow_price, each.threshold, each.tie_break) for each in self.cutoffs]
+        )[fold].T
         return decide(sends, price, bar, tie, self.per_user)
 
 
@@ -179,7 +183,7 @@ class Evaluator:
         batch, incentive = self.log.sample.with_overlap(), self.valuer.valuation.incentive
         rows, offers, amounts = batch.rows, self.log.model.offers, self.valuer.prospects(batch).amounts
         spread = self.log.model.order_spread if incentive.uses_revenue else 1.0
-        purchase = _sure_purchase(batch.predicted, spread)
+        purchase = sure_purchase(batch.predicted, spread)
         buying_is_rare = np.average(rows.bought, weights=rows.weight) < 0.5
         rarer = rows.weight[rows.bought == buying_is_rare]
         people = (rarer if len(rarer) else rows.weight).mean() / np.asarray(rows.propensity)
@@ -193,7 +197,7 @@ class Evaluator:
             steps = Steps(*in_each_arm(worth))
             return steps if buying_is_rare else steps.reversed
 
-        payout = incentive.payout(purchase, offers, amounts)
+        payout = incentive.money(purchase, offers, amounts).payout
         profit, paid = moves(incentive.money(purchase, offers, amounts).gross), in_each_arm(payout)[1]
         return {
             "profit": Steps(max(profit.down, paid), profit.up, spread),
@@ -203,12 +207,10 @@ class Evaluator:
         }
 
 
-def _sure_purchase(predicted: Cells, spread: float) -> Cells:
+def sure_purchase(predicted: Means, spread: float = 1.0) -> Means:
     """Each row surely engages and buys. Its order is `spread` times the usual, as large ones matter most."""
-    sure, engaged_purchase = np.zeros_like(predicted.values), slice(-predicted.offers, None)
-    sure[..., engaged_purchase] = predicted.values[..., engaged_purchase] / predicted.p11.clip(1e-12)[:, None]
-    sure[:, 1:] *= spread
-    return Cells(sure)
+    sure = np.ones((len(predicted), predicted.offers))
+    return Chances(0 * sure[:, :1], 0 * sure, 0 * sure, sure).means().with_orders_of(predicted, spread)
 
 
 def scored_for(model: Model, study: Study, valuation: Valuation) -> ScoredLog:

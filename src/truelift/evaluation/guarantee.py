@@ -7,8 +7,8 @@ import math
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, Cells
-from truelift.evaluation.evaluator import Evaluator
+from truelift.arrays import Array
+from truelift.evaluation.evaluator import Evaluator, sure_purchase
 from truelift.evaluation.scored import Batch, fold_of
 
 
@@ -38,10 +38,7 @@ def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None
 
     def widest(frame: pl.DataFrame) -> float:
         batch = Batch(frame, len(offers))
-        won = np.ones((len(batch), len(offers)))
-        best = incentive.money(
-            Cells.of(0 * won[:, 0], 0 * won, 0 * won, won), offers, valuer.prospects(batch).amounts
-        )
+        best = incentive.money(sure_purchase(batch.predicted), offers, valuer.prospects(batch).amounts)
         chance = np.asarray(batch.rows.propensity)
         span = 2 * (best.gross + best.spend) / np.minimum(chance[:, :1], chance[:, 1:])
         totals = pl.DataFrame(

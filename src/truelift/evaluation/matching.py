@@ -8,21 +8,20 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
-from truelift.cells import Array, Cells
-from truelift.data.observing import KEY, WEIGHT
-from truelift.data.rows import FOLDS
-from truelift.data.shards import unpack
+from truelift.arrays import Array
+from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.display import figure
 from truelift.economics import Money
+from truelift.encoding.rows import FOLDS
 from truelift.evaluation.evaluator import Valuer
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice
 from truelift.hashing import uniform
-from truelift.models.method import in_chunks
 from truelift.models.model import Model
 from truelift.policy.audience import Audience
 from truelift.policy.candidates import of_offer
 from truelift.policy.valuation import amounts
+from truelift.tables.shards import unpack
 
 _PROFIT_CUTS, _SPEND_CUTS = (
     np.array([0.05, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97]),
@@ -64,9 +63,7 @@ def _best(money: Money) -> tuple[Array, Array]:
 def _by_fold(valuer: Valuer, batch: Batch) -> list[tuple[Array, Money]]:
     money = valuer.valuation.money(batch.predicted, valuer.prospects(batch).amounts)
     members = (batch.rows.fold == fold for fold in range(FOLDS))
-    return [
-        (inside, Money(money.gross[inside], money.profit[inside], money.spend[inside])) for inside in members
-    ]
+    return [(inside, Money(*(part[inside] for part in money))) for inside in members]
 
 
 def repriced(log: ScoredLog, valuer: Valuer, audience: Audience, accept_shift: bool) -> ScoredLog:
@@ -120,9 +117,9 @@ def matched(log: ScoredLog, valuer: Valuer, model: Model, audience: Audience) ->
     )
     their_people = unpack(some, WEIGHT) if WEIGHT in some.columns else np.ones(len(some))
     grids, ratios, surprise = [], [], 0.0
-    for fit, (inside, money) in zip(model.fits, folds, strict=True):
+    for predicted, (inside, money) in zip(model.by_fit(x), folds, strict=True):
         grids.append(grid := _Grid.of(money))
-        theirs = valuer.valuation.money(Cells(in_chunks(fit, x)), their_amounts)
+        theirs = valuer.valuation.money(predicted, their_amounts)
         past, future = (
             _counts(grid(money), log.sample.rows.weight[inside]),
             _counts(grid(theirs), their_people),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.display import figure
 
 ROWS = "rows"

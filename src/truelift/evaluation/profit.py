@@ -8,9 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from truelift.data.campaign import Campaign
-from truelift.data.tables import Source
-from truelift.data.values import Reading
+from truelift.campaigns.campaign import Campaign
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.contest import RANKED, Contest, Mix
@@ -21,6 +19,8 @@ from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, Terms, p
 from truelift.feedback import counted
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
+from truelift.spelling.values import Reading
+from truelift.tables.table import Source
 
 Verdict: TypeAlias = Literal["send", "unproven", "do_not_send"]
 

@@ -11,20 +11,21 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, Cells
-from truelift.data.campaign import Campaign
-from truelift.data.encoded import with_covariates
-from truelift.data.observing import KEY
-from truelift.data.rows import CLUSTER, FOLD, FOLDS, PERSON, PROPENSITY, Rows
-from truelift.data.shards import Shards, pack, unpack
-from truelift.data.values import Reading
+from truelift.arrays import Array
+from truelift.campaigns.campaign import Campaign
+from truelift.campaigns.observing import KEY
+from truelift.encoding.encoded import with_covariates
+from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, PERSON, PROPENSITY, Rows
 from truelift.evaluation.moments import ROWS, Moments
 from truelift.hashing import uniform
+from truelift.means import Means
 from truelift.models.method import by_fold
 from truelift.models.model import Model
 from truelift.models.propensity import Assignment, supported
 from truelift.models.study import Study
-from truelift.policy.valuation import pack_cells, unpack_cells
+from truelift.policy.valuation import pack_means, unpack_means
+from truelift.spelling.values import Reading
+from truelift.tables.shards import Shards, pack, unpack
 
 SAMPLE_ROWS = 500_000
 _BATCH_ROWS = 40_000
@@ -33,7 +34,7 @@ _SUPPORTED, _SCORES, _FIT = "__supported__", "__scores__", "__fit__"
 
 @dataclass(frozen=True)
 class Batch:
-    """Some held-out rows, with the model's `predicted` cells and their doubly robust `scores`."""
+    """Some held-out rows, with the model's `predicted` means and their doubly robust `scores`."""
 
     frame: pl.DataFrame
     offers: int
@@ -46,12 +47,12 @@ class Batch:
         return Rows.of(self.frame)
 
     @cached_property
-    def predicted(self) -> Cells:
-        return unpack_cells(self.frame, self.offers)
+    def predicted(self) -> Means:
+        return unpack_means(self.frame)
 
     @cached_property
-    def scores(self) -> Cells:
-        return unpack_cells(self.frame, self.offers, _SCORES)
+    def scores(self) -> Means:
+        return unpack_means(self.frame, _SCORES)
 
     @cached_property
     def supported(self) -> Array:
@@ -59,10 +60,10 @@ class Batch:
         return unpack(self.frame, _SUPPORTED)
 
     @cached_property
-    def by_every_fit(self) -> list[Cells]:
+    def by_every_fit(self) -> list[Means]:
         """Each fit's predictions for all of these rows, where they were kept."""
-        names = [name for name in self.frame.columns if name.startswith(_FIT)]
-        return [unpack_cells(self.frame, self.offers, name) for name in names]
+        kept = any(name.startswith(_FIT) for name in self.frame.columns)
+        return [unpack_means(self.frame, f"{_FIT}{fold}") for fold in range(FOLDS * kept)]
 
     def with_overlap(self) -> Batch:
         return self if self.supported.all() else Batch(self.frame.filter(self.supported), self.offers)
@@ -97,16 +98,19 @@ class ScoredLog:
         def score(frame: pl.DataFrame) -> pl.DataFrame:
             rows, adjusted = Rows.of(frame), assignment.apply(with_covariates(frame, covariates, reading))
             predicted = model.held_out(rows)
-            expected = Cells(by_fold([*outcome_models], adjusted)) if outcome_models else predicted
-            for fold in range(FOLDS * every_fit):
-                alone = replace(model, folds=[model.folds[fold]])
-                frame = frame.with_columns(pack_cells(alone.predict(rows.x), f"{_FIT}{fold}"))
+            expected = (
+                replace(predicted, values=by_fold([*outcome_models], adjusted))
+                if outcome_models
+                else predicted
+            )
+            for fold, alone in enumerate(model.by_fit(rows.x) if every_fit else ()):
+                frame = frame.with_columns(pack_means(alone, f"{_FIT}{fold}"))
             overlap = {
                 PROPENSITY: np.asarray(adjusted.propensity),
                 _SUPPORTED: supported(adjusted, assignment.shares),
             }
-            scores = pack_cells(adjusted.doubly_robust(expected), _SCORES)
-            return frame.with_columns(*pack_cells(predicted), *scores, *pack(**overlap))
+            scores = pack_means(adjusted.doubly_robust(expected), _SCORES)
+            return frame.with_columns(*pack_means(predicted), *scores, *pack(**overlap))
 
         shards = study.log.shards.map(score)
         if study.log.clustered:

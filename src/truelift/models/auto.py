@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from truelift.data.layout import Layout
-from truelift.data.rows import Rows
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
 from truelift.models.engine.stack import EFFORTS
 from truelift.models.method import Method

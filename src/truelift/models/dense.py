@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import Encoder
+from truelift.arrays import Array
+from truelift.encoding.features import Encoder
 from truelift.models.engine.shapes import BINS, Axis, Kind
 
 

@@ -10,13 +10,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.features import Features
-from truelift.data.layout import Layout
-from truelift.data.rows import Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
+from truelift.five_strata import Chances
+from truelift.means import YES_OR_NO, Means
 from truelift.models.learners import Fitted, regress
-from truelift.models.method import Method, Predictor, Ranking, predict_cells
+from truelift.models.method import Method, Predictor, Ranking, predict_means
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class ByArm:
     offers: list[Fitted]
     engagement: bool
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         p01, p10, p11 = np.array([fit(x) for fit in self.offers]).transpose(2, 1, 0)
         return _valid(self.control(x), p01, p10, p11, self.engagement)
 
@@ -39,17 +41,17 @@ class FromScores:
     fit: Fitted
     engagement: bool
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         values = self.fit(x)
         mu0, (uplift, p10, p11) = values[:, :1].clip(0, 1), np.split(values[:, 1:], 3, axis=1)
         return _valid(mu0, mu0 + uplift - p11.clip(min=0), p10, p11.clip(min=0), self.engagement)
 
 
-def _valid(mu0: Array, p01: Array, p10: Array, p11: Array, engagement: bool) -> Cells:
+def _valid(mu0: Array, p01: Array, p10: Array, p11: Array, engagement: bool) -> Chances:
     """The purchases of the treated stay as estimated, wherever they have to be put."""
     mu1 = (p01 + p11).clip(0, 1)
     p11 = p11.clip(0, mu1) if engagement else mu1
-    return Cells.of(mu0.clip(0, 1), mu1 - p11, p10.clip(0, 1 - mu1) if engagement else 1 - mu1, p11)
+    return Chances(mu0.clip(0, 1), mu1 - p11, p10.clip(0, 1 - mu1) if engagement else 1 - mu1, p11)
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,9 @@ class CFOR(Method):
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
         def fit(arm: int) -> Fitted:
             own = rows[rows.arm == arm]
-            cells = own.observed(1).values[:, 0] == 1
-            return regress(
-                self.learner, layout.encoder, own.x, cells[:, 1:] if arm else cells[:, :1], own.weight, rng
-            )
+            c, y = own.engaged, own.bought
+            events = np.column_stack([~c & y, c & ~y, c & y] if arm else [y])
+            return regress(self.learner, layout.encoder, own.x, events, own.weight, rng)
 
         return ByArm(
             fit(0), [fit(a + 1) for a in range(len(layout.arms.offers))], bool(layout.roles.engagement)
@@ -99,13 +100,13 @@ class CFIPS(CFOR):
     name: ClassVar[str] = "cf-ips"
     needs_propensity: ClassVar[bool] = True
 
-    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Cells:
-        return Cells(np.zeros((len(rows), 1, 1 + 3 * len(layout.arms.offers))))
+    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Means:
+        return Means(YES_OR_NO, np.zeros((len(rows), 1 + len(layout.arms.offers), len(YES_OR_NO))))
 
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
         chances = np.asarray(rows.propensity)
         rows = replace(rows, revenue=None, propensity=chances.clip(min=self.floor * chances.mean(axis=0)))
-        scores = rows.doubly_robust(self.imputed(rows, layout, rng))
+        scores = Chances.of(rows.doubly_robust(self.imputed(rows, layout, rng)))
         targets = np.hstack([scores.mu0, scores.uplift, scores.p10, scores.p11])
         return FromScores(
             regress(self.learner, layout.encoder, rows.x, targets, rows.weight, rng),
@@ -119,13 +120,13 @@ class CFDR(CFIPS):
 
     name: ClassVar[str] = "cf-dr"
 
-    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Cells:
-        cells, half = super().imputed(rows, layout, rng), np.empty(len(rows), bool)
+    def imputed(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Means:
+        means, half = super().imputed(rows, layout, rng), np.empty(len(rows), bool)
         half[np.lexsort((rng.random(len(rows)), rows.arm))] = np.arange(len(rows)) % 2
         for own in (half, ~half):
             other = CFOR(self.learner).learn(rows[~own], layout, rng)
-            cells.values[own] = predict_cells(other, rows.x[own]).values
-        return cells
+            means.values[own] = predict_means(other, rows.x[own]).values
+        return means
 
 
 class Naive(CFOR):

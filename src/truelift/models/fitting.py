@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from truelift.data.campaign import Campaign
-from truelift.data.rows import Rows
+from truelift.campaigns.campaign import Campaign
 from truelift.economics import Incentive
+from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, expect, notice, quoted
 from truelift.models.learners import NCF
 from truelift.models.method import Method

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import Encoder, Features
+from truelift.arrays import Array
+from truelift.encoding.features import Encoder, Features
 from truelift.feedback import InputError
 from truelift.models.dense import Dense
 from truelift.models.engine.forest import Forest, boost

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
 
 import numpy as np
 
-from truelift.cells import Cells
-from truelift.data.features import Features
-from truelift.data.layout import Layout
-from truelift.data.rows import FOLDS, Rows
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import progress
+from truelift.five_strata import Chances
+from truelift.means import YES_OR_NO, Means
 from truelift.threads import cores, in_parallel
 
 if TYPE_CHECKING:
-    from truelift.data.campaign import Campaign
+    from truelift.campaigns.campaign import Campaign
     from truelift.models.model import Model
 
 T = TypeVar("T")
@@ -25,13 +26,13 @@ Ranking = Literal["profit", "uplift", "purchase"]
 
 
 class Predictor(Protocol):
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         """Valid chances for every row."""
 
 
 @dataclass(frozen=True)
 class Method(ABC):
-    """A way to learn the cells. Settings go in the constructor, and data in `fit`."""
+    """A way to learn the means. Settings go in the constructor, and data in `fit`."""
 
     name: ClassVar[str]
     ranking: ClassVar[Ranking] = "profit"
@@ -76,8 +77,8 @@ def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 6144)
     return np.concatenate(in_parallel(lambda at: predict(x[at : at + size]), range(0, len(x), size)))
 
 
-def predict_cells(predictor: Predictor, x: Features) -> Cells:
-    return Cells(in_chunks(lambda part: predictor.predict(part).values, x))
+def predict_means(predictor: Predictor, x: Features) -> Means:
+    return Means(YES_OR_NO, in_chunks(lambda part: predictor.predict(part).means().values, x))
 
 
 def by_fold(predictors: list[Callable[[Features], Any]], rows: Rows) -> Any:

@@ -9,20 +9,21 @@ from functools import cached_property
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data import ages
-from truelift.data.features import Features
-from truelift.data.layout import Layout
-from truelift.data.rows import FOLDS, Rows
+from truelift.arrays import Array
 from truelift.display import Block, Shown
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import InputError, counted, expect, quoted
 from truelift.files import PathLike
-from truelift.models import archive
+from truelift.means import BY_ORDER, ENGAGED_PART, YES_OR_NO, Means
 from truelift.models.method import Method, Predictor, Ranking, by_fold, cross_fit, in_chunks
 from truelift.models.orders import OrderValues
 from truelift.models.payouts import Payouts
 from truelift.models.unlearned import Unlearned
 from truelift.models.watermark import Watermark
+from truelift.spelling import ages
+from truelift.storage import archive
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ class Fold:
     orders: OrderValues | None
 
     def __call__(self, x: Features) -> Array:
-        cells = self.chances.predict(x)
-        return (cells.with_order_values(self.orders(x)) if self.orders else cells).values
+        """The values of `Means`."""
+        means = self.chances.predict(x).means()
+        return (means.with_orders(*self.orders(x)) if self.orders else means).values
 
 
 def learn_folds(method: Method, rows: Rows, layout: Layout) -> list[Fold]:
@@ -74,6 +76,11 @@ class Model(Shown):
         return self.layout.arms.offers
 
     @property
+    def quantities(self) -> tuple[str, ...]:
+        """What it predicts in each arm."""
+        return (*YES_OR_NO, *BY_ORDER) if self.layout.roles.revenue else YES_OR_NO
+
+    @property
     def features(self) -> list[str]:
         """The columns that an audience must have."""
         return sorted(self.layout.encoder.names)
@@ -99,14 +106,41 @@ class Model(Shown):
         unlearned = Unlearned.of(self.layout.encoder)
         return [unlearned.averaging(fold) for fold in self.folds]
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Means:
         """For new rows, once encoded: the mean of the folds' predictions."""
         expect(x, Features, "To score a table, call score(model, table).")
-        return _rounded(in_chunks(lambda part: sum(f(part) for f in self.fits) / len(self.folds), x))
 
-    def held_out(self, rows: Rows) -> Cells:
+        def mean_of_folds(part: Features) -> Array:
+            first, *others = (fit(part) for fit in self.fits)
+            return self._rounded(sum(others, first) / len(self.folds)).values
+
+        return Means(self.quantities, in_chunks(mean_of_folds, x))
+
+    def held_out(self, rows: Rows) -> Means:
         """For rows of a log: each from the fit that cannot have seen it."""
-        return _rounded(by_fold(self.fits, rows))
+        return self._rounded(by_fold(self.fits, rows))
+
+    def by_fit(self, x: Features) -> list[Means]:
+        """Each fold's own predictions for the same rows."""
+        return [self._rounded(in_chunks(fit, x)) for fit in self.fits]
+
+    def _rounded(self, values: Array) -> Means:
+        """To 30 bits. That drops what varies with the size of a batch, so equal rows stay equal.
+
+        An engaged part and the rest are rounded apart, so that neither goes below zero.
+        """
+        means = Means(self.quantities, values)
+        pairs = [
+            (means.by_arm(q), means.by_arm(ENGAGED_PART[q])) for q in self.quantities if q in ENGAGED_PART
+        ]
+        for whole, part in pairs:
+            whole -= part
+        bits = values.view(np.uint64)
+        bits += np.uint64(2**21)
+        bits &= ~np.uint64(2**23 - 1)
+        for whole, part in pairs:
+            whole += part
+        return means
 
     def save(self, path: PathLike) -> None:
         """Write the model file, whole or not at all."""
@@ -124,12 +158,6 @@ class Model(Shown):
                 ],
             )
         ]
-
-
-def _rounded(values: Array) -> Cells:
-    """To 30 bits. That drops what varies with the size of a batch, so equal rows stay equal."""
-    fraction, exponent = np.frexp(values)
-    return Cells(np.ldexp(np.floor(fraction * 2.0**30 + 0.25), exponent - 30))
 
 
 def fitted(model: Model) -> Model:

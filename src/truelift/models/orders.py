@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import Features
-from truelift.data.layout import Layout
-from truelift.data.rows import Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import Rows
 from truelift.models.engine.problem import Head, Problem
 from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
 
@@ -45,10 +45,9 @@ class OrderValues:
         data, problem = (Training.of(layout.encoder, orders.x), Problem(heads, loading, relative, weight))
         return cls(mean, fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0], offers)
 
-    def __call__(self, x: Features) -> Array:
-        """In the column order of `Cells`."""
+    def __call__(self, x: Features) -> tuple[Array, Array]:
+        """An order's value in each arm, when the offer is ignored and when it is used."""
         loadings = _loadings(self.offers)
         logs = self.stack(x)[0] @ loadings.T if self.stack else np.zeros((len(x), len(loadings)))
         values = self.mean * np.exp(logs.clip(-5, 5))
-        ignoring, engaging = values[:, 2::2], values[:, 3::2]
-        return np.column_stack([values[:, 0], ignoring, np.zeros_like(engaging), engaging])
+        return values[:, 0::2], values[:, 1::2]

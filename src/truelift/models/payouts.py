@@ -9,30 +9,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.features import Features
-from truelift.data.rows import FOLDS, Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Features
+from truelift.encoding.rows import FOLDS, Rows
 from truelift.hashing import uniform
+from truelift.means import OUTCOME, REVENUE, Means
 
 _PAYOUTS_A_BAND, _MOST_BANDS, _PARTS = 8, 60, 3
 # The fits that hold a row out are weaker than their mean, and pick other rows; the mean has seen the row.
 # The two err on opposite sides, so a row counts this much by the mean, as in Efron's .632 rule.
 _IN_SAMPLE = 0.25
 _PLACED_ROWS = 20_000
-
-
-def gains(cells: Cells) -> dict[str, Array]:
-    """What a margin can be earned on."""
-    return {"purchase": cells.uplift} | ({} if cells.revenue is None else {"revenue": cells.revenue.uplift})
-
-
-def payable(cells: Cells) -> dict[str, Array]:
-    """What an offer can be paid on."""
-    by_order = {} if cells.revenue is None else {"revenue": cells.revenue.p11}
-    return {"purchase": cells.p11, "engagement": cells.engagement, **by_order}
 
 
 @dataclass(frozen=True)
@@ -123,17 +114,18 @@ class Payouts:
     tables: dict[str, PayoutTable]
 
     @classmethod
-    def learn(cls, rows: Rows, held_out: Cells, predict: Callable[[Features], Cells]) -> Payouts:
+    def learn(cls, rows: Rows, held_out: Means, predict: Callable[[Features], Means]) -> Payouts:
         tables = {}
+        margins = [quantity for quantity in (OUTCOME, REVENUE) if quantity in held_out.quantities]
+        costs = [quantity for quantity in held_out.quantities if quantity not in margins]
         for a in range(held_out.offers):
             members = np.flatnonzero(rows.arm == a + 1)
             sent, by_fold, final = rows[members], held_out[members], predict(rows.x[members[:_PLACED_ROWS]])
-            for cost, paid in payable(sent.observed(held_out.offers)).items():
-                for margin in gains(final):
-                    predictions = ((gains(c)[margin][:, a], payable(c)[cost][:, a]) for c in (by_fold, final))
-                    tables[f"{a} {margin} {cost}"] = PayoutTable.learn(sent, paid[:, a], *predictions)
+            for margin, cost in product(margins, costs):
+                predictions = ((means.gain(margin, a), means.gain(cost, a)) for means in (by_fold, final))
+                tables[f"{a} {margin} {cost}"] = PayoutTable.learn(sent, sent.observed()[cost], *predictions)
         return cls(tables)
 
     def table(self, offer: int, margin: str, cost: str) -> PayoutTable:
-        """`offer` counts from 0. `margin` is a key of `gains`, and `cost` of `payable`."""
+        """`offer` counts from 0. The others name the quantities that are earned on and paid on."""
         return self.tables[f"{offer} {margin} {cost}"]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data import checks
-from truelift.data.features import Encoder, Features
-from truelift.data.layout import Layout
-from truelift.data.rows import Rows
+from truelift.arrays import Array
+from truelift.checks import checks
+from truelift.encoding.features import Encoder, Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice, quoted
 from truelift.models.engine.problem import Head, Problem, sigmoid
 from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack

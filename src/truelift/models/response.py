@@ -17,9 +17,10 @@ from functools import cached_property
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.features import Encoder, Features
-from truelift.data.rows import Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Encoder, Features
+from truelift.encoding.rows import Rows
+from truelift.five_strata import Chances
 from truelift.models.engine.problem import Head, Problem, sigmoid
 from truelift.models.engine.stack import EFFORTS, Effort, Stack, Training, fit_stack
 
@@ -47,7 +48,7 @@ def buying(arm: Array, engaged: Array, k: Array | None, offers: int) -> Array:
 
 @dataclass(frozen=True)
 class Response:
-    """The fitted functions, as cells.
+    """The fitted functions, as chances.
 
     `context` describes user-item pairs for the others: whether they buy when they ignore the offer,
     whether they buy unsent, and how much of their buying the offer accounts for.
@@ -102,7 +103,7 @@ class Response:
             buying(arm, arm > 0, k, self.offers),
         )
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         takes, ignores, engages = self._loadings
         for stack in self.context:
             _, x = stack(x)
@@ -118,4 +119,4 @@ class Response:
             chances[:, 1 : 1 + self.offers],
             chances[:, 1 + self.offers :],
         )
-        return Cells.of(mu0, (1 - k) * ignoring, k * (1 - engaging), k * engaging)
+        return Chances(mu0, (1 - k) * ignoring, k * (1 - engaging), k * engaging)

@@ -9,19 +9,19 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data import checks, unused
-from truelift.data.campaign import Campaign, declared
-from truelift.data.encoded import EncodedLog
-from truelift.data.rows import CLUSTER, FOLD, FOLDS, Rows
-from truelift.data.survey import Survey
-from truelift.data.tables import Source
-from truelift.data.values import Reading
+from truelift.arrays import Array
+from truelift.campaigns.campaign import Campaign, declared
+from truelift.checks import checks, unused
 from truelift.economics import Incentive
+from truelift.encoding.encoded import EncodedLog
+from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows
+from truelift.encoding.survey import Survey
 from truelift.feedback import InputError
 from truelift.models.auto import Auto
 from truelift.models.model import Fold, Model, fitted, learn_folds
 from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
+from truelift.spelling.values import Reading
+from truelift.tables.table import Source
 
 _LARGEST_WEIGHT = 20  # In balancing the arms, which only steers the fit.
 _RECOGNISED_ROWS = 200_000

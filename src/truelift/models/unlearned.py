@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import MISSING, OTHER, Encoder, Features
+from truelift.arrays import Array
+from truelift.encoding.features import MISSING, OTHER, Encoder, Features
 
 _DRAWS = 12
 

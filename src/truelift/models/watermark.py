@@ -14,11 +14,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.features import Column, Encoder
-from truelift.data.rows import FOLDS, Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Column, Encoder
+from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import InputError
 from truelift.hashing import hash_rows
+from truelift.means import OUTCOME, Means
 
 _BUCKETS = 2048
 _ENOUGH_BITS, _ROUNDED_GROUPS = 20, 8
@@ -37,12 +38,12 @@ class Watermark:
     misfit: float = 0.0
 
     @classmethod
-    def of(cls, encoder: Encoder, rows: Rows, some: Rows, held_out: Cells) -> Watermark:
+    def of(cls, encoder: Encoder, rows: Rows, some: Rows, held_out: Means) -> Watermark:
         """`held_out` holds the predictions for `some` of the `rows`."""
         mark = cls(_counts(rows), _sums(encoder, some, held_out)[0].astype(np.float32))
         return replace(mark, misfit=max(0.0, mark._seen(encoder, some, held_out)[0]))
 
-    def check(self, encoder: Encoder, rows: Rows, some: Rows, held_out: Callable[[], Cells]) -> None:
+    def check(self, encoder: Encoder, rows: Rows, some: Rows, held_out: Callable[[], Means]) -> None:
         """Refuse a log whose rows are the model's own, in other folds."""
         counts = _counts(rows)
         if counts.shape == self.counts.shape and (counts.sum(axis=0) == self.counts.sum(axis=0)).all():
@@ -58,7 +59,7 @@ class Watermark:
                 "again on this one."
             )
 
-    def _seen(self, encoder: Encoder, rows: Rows, held_out: Cells) -> tuple[float, float]:
+    def _seen(self, encoder: Encoder, rows: Rows, held_out: Means) -> tuple[float, float]:
         """About what share of the rows were in another fold of the model's log, and its z-score."""
         sums, squares = _sums(encoder, rows, held_out)
         agreement = (sums * (self.sums.sum(axis=0) - self.sums)).sum(axis=0)
@@ -70,9 +71,9 @@ def _counts(rows: Rows) -> Array:
     return np.bincount(rows.fold.astype(int) * cells + rows.cell, minlength=FOLDS * cells).reshape(FOLDS, -1)
 
 
-def _sums(encoder: Encoder, rows: Rows, held_out: Cells) -> tuple[Array, float]:
+def _sums(encoder: Encoder, rows: Rows, held_out: Means) -> tuple[Array, float]:
     """The residuals by fold and bucket, under random signs; and the sum of their squares."""
-    buying = np.hstack([held_out.mu0, held_out.mu1])[np.arange(len(rows)), rows.arm]
+    buying = held_out.by_arm(OUTCOME)[np.arange(len(rows)), rows.arm]
     residual = rows.weight * (rows.bought - buying)
     hashes = hash_rows(np.column_stack([rows.arm.astype(np.uint8), *_sturdy_bins(encoder, rows.x.bins)]))
     sign, bucket = np.where(hashes >> np.uint64(63), 1, -1), (hashes % np.uint64(_BUCKETS)).astype(int)

@@ -1,7 +1,7 @@
 """The best offers under shared limits.
 
-Money has a `price` and a place on the list has a `bar`: the multipliers of the linear programme. A
-row takes the offer with the highest `gain - price * spend`, if that clears the bar. Both are found
+Money has a `shadow_price` and a place on the list has a `threshold`: the multipliers of the linear programme. A
+row takes the offer with the highest `gain - shadow_price * spend`, if that clears the threshold. Both are found
 from totals over the shards, so the answer is global and exact however the rows are split.
 """
 
@@ -14,61 +14,65 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data import values
-from truelift.data.rows import PERSON
-from truelift.data.shards import ROW, LocalShards, Shards, batch_rows, unpack
+from truelift.arrays import Array
+from truelift.encoding.rows import PERSON
 from truelift.feedback import InputError
 from truelift.hashing import hash_text, uniform
 from truelift.policy import selection
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.candidates import Candidates, Usage, eligible, offer_type, untied
 from truelift.policy.selection import first_left_out, worths
+from truelift.spelling import values
+from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, unpack
 
 _SAMPLE_ROWS, _MARGIN = 40_000, 1.05
 
 
 @dataclass(frozen=True)
 class Cutoff:
-    """A plan's multipliers. Of exact twins that sit on the bar, those whose draw is above `tie` are sent."""
+    """A plan's multipliers. Of exact twins that sit on the threshold, those whose draw is above `tie_break` are sent."""
 
-    price: float = 0.0
-    bar: float = 0.0
-    tie: float = math.inf
+    shadow_price: float = 0.0
+    threshold: float = 0.0
+    tie_break: float = math.inf
 
     @property
     def binds(self) -> bool:
         """Whether a limit leaves out any profitable send."""
-        return bool(self.price or self.bar)
+        return bool(self.shadow_price or self.threshold)
 
     def decide(self, sends: Candidates, per_user: int | None) -> Array:
         """Each row's offer, from 1; 0 for no send."""
-        return decide(sends, self.price, self.bar, self.tie, per_user)
+        return decide(sends, self.shadow_price, self.threshold, self.tie_break, per_user)
 
     def centred(self, contest: Shards) -> Cutoff:
-        """With the bar halfway between the last row in and the first row out, so that neither sits on it."""
-        if self.tie < math.inf or not self.binds:
+        """With the threshold halfway between the last row in and the first row out, so that neither sits on it."""
+        if self.tie_break < math.inf or not self.binds:
             return self
 
         def last_in(frame: pl.DataFrame) -> float:
-            worth = Candidates.of(frame).best(self.price, None)[1]
-            return float(worth[worth > self.bar].min(initial=math.inf))
+            worth = Candidates.of(frame).best(self.shadow_price, None)[1]
+            return float(worth[worth > self.threshold].min(initial=math.inf))
 
         last = contest.gather(last_in, min)
-        middle = (self.bar + last) / 2
-        return replace(self, bar=middle) if middle < last else self
+        middle = (self.threshold + last) / 2
+        return replace(self, threshold=middle) if middle < last else self
 
 
 def decide(
-    sends: Candidates, price: float | Array, bar: float | Array, tie: float | Array, per_user: int | None
+    sends: Candidates,
+    shadow_price: float | Array,
+    threshold: float | Array,
+    tie_break: float | Array,
+    per_user: int | None,
 ) -> Array:
     """Each row's offer under the multipliers of a `Cutoff`, which here may differ from row to row."""
-    offer, worth = sends.best(price, per_user)
-    sent, on_the_bar = worth > bar, (worth == bar) & (tie < math.inf)
-    return offer * (sent | (on_the_bar & (_tie_break(sends) > tie)) if on_the_bar.any() else sent)
+    offer, worth = sends.best(shadow_price, per_user)
+    sent, at_threshold = worth > threshold, (worth == threshold) & (tie_break < math.inf)
+    return offer * (sent | (at_threshold & (_draws(sends) > tie_break)) if at_threshold.any() else sent)
 
 
-def _tie_break(sends: Candidates) -> Array:
+def _draws(sends: Candidates) -> Array:
     return 1 + uniform(sends.row, 0, "twins")
 
 
@@ -83,17 +87,20 @@ def solve(shards: Shards, limits: Limits, used: Usage | None = None, *, guessing
     guess = search.guess() if guessing else 0.0
     low = search.cutoff(guess / _MARGIN)
     while search.affordable(low):
-        if not low.price:
+        if not low.shadow_price:
             return low
         low, guess = search.cutoff(0.0), guess / _MARGIN**2
     high = search.cutoff(guess * _MARGIN or search.typical_price())
-    while not search.affordable(high) and high.price < 1e30:
-        low, high = high, search.cutoff(4 * high.price)
+    while not search.affordable(high) and high.shadow_price < 1e30:
+        low, high = high, search.cutoff(4 * high.shadow_price)
     for _ in range(200):
         search = search.between(low, high)
-        if search.rows <= 1 or high.price - low.price <= 4e-16 * high.price:
+        if search.rows <= 1 or high.shadow_price - low.shadow_price <= 4e-16 * high.shadow_price:
             break
-        middle = search.cutoff((low.price + high.price) / 2 if low.price else high.price / 4, high.bar)
+        middle = search.cutoff(
+            (low.shadow_price + high.shadow_price) / 2 if low.shadow_price else high.shadow_price / 4,
+            high.threshold,
+        )
         low, high = (low, middle) if search.affordable(middle) else (middle, high)
     return high
 
@@ -107,15 +114,15 @@ class _Search:
     used: Usage
     rows: float = math.inf
 
-    def cutoff(self, price: float, least: float = 0.0) -> Cutoff:
+    def cutoff(self, shadow_price: float, least: float = 0.0) -> Cutoff:
         per_user, room = self.limits.per_user, self.limits.sends - self.used.sends
 
         def ranked(frame: pl.DataFrame) -> pl.DataFrame:
             sends = Candidates.of(frame)
-            return worths(sends.best(price, per_user)[1], sends.weight)
+            return worths(sends.best(shadow_price, per_user)[1], sends.weight)
 
         return Cutoff(
-            price, least if room == math.inf else first_left_out(self.shards.map(ranked), room, least)
+            shadow_price, least if room == math.inf else first_left_out(self.shards.map(ranked), room, least)
         )
 
     def usage(self, cutoff: Cutoff) -> Usage:
@@ -131,13 +138,13 @@ class _Search:
         return self.usage(cutoff).spend <= self.limits.spend * (1 + 1e-12)
 
     def guess(self) -> float:
-        """The price on a sample of a large table, which only saves passes over it; otherwise 0."""
+        """The shadow_price on a sample of a large table, which only saves passes over it; otherwise 0."""
         if (rows := self.shards.total(len)) <= 2 * _SAMPLE_ROWS:
             return 0.0
         share, unit = _SAMPLE_ROWS / rows, PERSON if self.limits.per_user else ROW
         some = self.shards.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "guess") < share)).collect()
         used = Usage(math.floor(self.used.sends * share), self.used.spend * share)
-        return solve(LocalShards.of(some), self.limits.scaled(share), used, guessing=False).price
+        return solve(LocalShards.of(some), self.limits.scaled(share), used, guessing=False).shadow_price
 
     def typical_price(self) -> float:
         def totals(frame: pl.DataFrame) -> Array:
@@ -149,15 +156,17 @@ class _Search:
 
     def with_twins(self, cutoff: Cutoff) -> Cutoff:
         """Fill the places that rows with the very same id and features have left."""
-        if not cutoff.bar or (room := self.limits.sends - self.usage(cutoff).sends) < 1:
+        if not cutoff.threshold or (room := self.limits.sends - self.usage(cutoff).sends) < 1:
             return cutoff
         per_user = self.limits.per_user
 
         def twins(frame: pl.DataFrame) -> pl.DataFrame:
             sends = Candidates.of(frame)
-            return worths(_tie_break(sends), sends.weight).filter(sends.best(0.0, per_user)[1] == cutoff.bar)
+            return worths(_draws(sends), sends.weight).filter(
+                sends.best(0.0, per_user)[1] == cutoff.threshold
+            )
 
-        return replace(cutoff, tie=first_left_out(self.shards.map(twins), room, 0.0))
+        return replace(cutoff, tie_break=first_left_out(self.shards.map(twins), room, 0.0))
 
     def between(self, low: Cutoff, high: Cutoff) -> _Search:
         """Set aside the rows that every cut-off between these two treats alike.
@@ -168,9 +177,13 @@ class _Search:
 
         def split(frame: pl.DataFrame) -> tuple[Array, Array]:
             sends = Candidates.of(frame)
-            ends = sends.best(low.price, per_user), sends.best(high.price, per_user)
+            ends = sends.best(low.shadow_price, per_user), sends.best(high.shadow_price, per_user)
             corners = np.array(
-                [offer * (worth > bar) for offer, worth in ends for bar in (low.bar, high.bar)]
+                [
+                    offer * (worth > threshold)
+                    for offer, worth in ends
+                    for threshold in (low.threshold, high.threshold)
+                ]
             )
             undecided = (corners != corners[0]).any(axis=0)
             if per_user:

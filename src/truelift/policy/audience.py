@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, row_scores
-from truelift.data.features import Features
-from truelift.data.observing import KEY, WEIGHT, check_people, weights
-from truelift.data.rows import CLUSTER, PERSON, content_hash, first_named, identity
-from truelift.data.shards import ROW, LocalShards, Shards, pack, to_bytes, unpack
-from truelift.data.tables import Source, Table, open_table
-from truelift.data.values import Reading
-from truelift.data.writing import write_table
+from truelift.arrays import Array
+from truelift.campaigns.observing import KEY, WEIGHT, check_people, weights
 from truelift.economics import Incentive
+from truelift.encoding.features import Features
+from truelift.encoding.rows import CLUSTER, PERSON, content_hash, first_named, identity
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike, refuse_overwrite
+from truelift.five_strata import row_scores
 from truelift.hashing import mix, uniform
 from truelift.models.model import Model, fitted
 from truelift.policy.candidates import of_offer
 from truelift.policy.shift import check_shift
-from truelift.policy.valuation import amounts, pack_cells, unpack_cells
+from truelift.policy.valuation import amounts, pack_means, unpack_means
+from truelift.spelling.values import Reading
+from truelift.tables.shards import ROW, LocalShards, Shards, pack, to_bytes, unpack
+from truelift.tables.table import Source, Table, open_table
+from truelift.tables.writing import write_table
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 30_000, 1_000_000
 _PEOPLE, _UNFAMILIAR, _SAMPLE = _SUMMARIES = ["__people__", "__unfamiliar__", "__sample__"]
@@ -139,7 +140,7 @@ class _Scoring:
             pl.Series(_SAMPLE, [to_bytes(sample)]),
         ]
         scored = frame[list(dict.fromkeys(kept))].with_columns(
-            *pack_cells(self.model.predict(x)),
+            *pack_means(self.model.predict(x)),
             *pack(**units_of(self.model, x, row, hashed)),
             *(first.extend_constant(None, max(len(frame) - 1, 0)).head(len(frame)) for first in summaries),
         )
@@ -207,7 +208,7 @@ def score(
     ids, offers = identifiers(model, table), model.offers
 
     def describe(frame: pl.DataFrame) -> pl.DataFrame:
-        every = row_scores(unpack_cells(frame, len(offers)))
+        every = row_scores(unpack_means(frame))
         best = every["uplift"].argmax(axis=1) + 1
         columns: dict[str, Any] = {name: of_offer(matrix, best) for name, matrix in every.items()}
         if len(offers) > 1:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data.observing import WEIGHT
-from truelift.data.rows import PERSON
-from truelift.data.shards import ROW, unpack
+from truelift.arrays import Array
+from truelift.campaigns.observing import WEIGHT
+from truelift.encoding.rows import PERSON
 from truelift.hashing import mix, uniform
 from truelift.policy.budget import Budget
+from truelift.tables.shards import ROW, unpack
 
 GAIN, SPEND = "__gain__", "__spend__"
 

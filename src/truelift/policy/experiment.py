@@ -7,7 +7,7 @@ from numbers import Real
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.feedback import InputError
 from truelift.hashing import hash_rows, mix, uniform
 from truelift.models.model import Model

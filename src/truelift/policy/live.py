@@ -14,21 +14,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data.features import Encoder, day_of, require
-from truelift.data.observing import KEY
-from truelift.data.rows import CLUSTER, PERSON, identity_of_one
-from truelift.data.tables import Source
-from truelift.data.values import Reading
+from truelift.arrays import Array
+from truelift.campaigns.observing import KEY
 from truelift.display import Block, Shown, figure
+from truelift.encoding.features import Encoder, day_of, require
+from truelift.encoding.rows import CLUSTER, PERSON, identity_of_one
 from truelift.feedback import InputError
 from truelift.files import PathLike
-from truelift.models import archive
 from truelift.models.model import Model
 from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output, units_of
 from truelift.policy.candidates import of_offer, rounded
 from truelift.policy.rule import Decisions, Rule
 from truelift.policy.valuation import Prospects, money_in
+from truelift.spelling.values import Reading
+from truelift.storage import archive
+from truelift.tables.table import Source
 
 _PLAIN = Reading(decimal=".")
 
@@ -116,8 +116,8 @@ class Policy(Shown):
     def blocks(self) -> list[Block]:
         cutoff, experiment = self.rule.cutoff, self.rule.experiment
         title = "Policy: send to nobody"
-        if cutoff.bar < np.inf:
-            title = f"Policy: send where profit - {figure(cutoff.price)} x spend > {figure(cutoff.bar)}"
+        if cutoff.threshold < np.inf:
+            title = f"Policy: send where profit - {figure(cutoff.shadow_price)} x spend > {figure(cutoff.threshold)}"
         if experiment:
             title += f", holding out {experiment.holdout:.1%} and exploring {experiment.explore:.1%}"
         return [Block(title), *self.model.blocks()]
@@ -129,7 +129,7 @@ class Policy(Shown):
 
 def _stakes(rule: Rule, prospects: Prospects, decisions: Decisions) -> tuple[Array, Array, Array]:
     """The offer to describe, which is the one sent or else the most profitable; and its profit and spend."""
-    money = rule.valuation.money(prospects.cells, prospects.amounts)
+    money = rule.valuation.money(prospects.means, prospects.amounts)
     shown = np.where(decisions.offer > 0, decisions.offer, money.profit.argmax(axis=1) + 1)
     return shown, rounded(of_offer(money.profit, shown)), of_offer(money.spend, shown)
 

@@ -9,13 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data import dates, values
-from truelift.data.rows import identity
-from truelift.data.shards import ROW, LocalShards, Shards, batch_rows
-from truelift.data.tables import Source, Table, open_table
-from truelift.data.values import Reading
+from truelift.arrays import Array
 from truelift.economics import Incentive
+from truelift.encoding.rows import identity
 from truelift.feedback import InputError, counted, quoted
 from truelift.models.model import Model, fitted
 from truelift.policy.audience import Audience, open_audience
@@ -23,6 +19,10 @@ from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan, plan_scored
 from truelift.policy.rule import Rule
 from truelift.policy.valuation import Prospects, Valuation, money_in
+from truelift.spelling import dates, values
+from truelift.spelling.values import Reading
+from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows
+from truelift.tables.table import Source, Table, open_table
 
 MAX_ITEMS = 1_000_000
 

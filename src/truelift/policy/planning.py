@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, identify
-from truelift.data.encoded import EncodedLog
-from truelift.data.rows import PERSON
-from truelift.data.shards import ROW, Shards
-from truelift.data.tables import Source, Table
-from truelift.data.unused import check_amounts
-from truelift.data.values import Reading
+from truelift.arrays import Array
+from truelift.checks.unused import check_amounts
 from truelift.display import Block, Shown, figure
 from truelift.economics import Incentive
+from truelift.encoding.encoded import EncodedLog
+from truelift.encoding.rows import PERSON
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
+from truelift.five_strata import identify
 from truelift.models.model import Model, fitted
 from truelift.policy.allocation import Cutoff
 from truelift.policy.audience import Audience, identifiers, open_audience, output, save
@@ -33,6 +31,9 @@ from truelift.policy.live import Policy, described
 from truelift.policy.rule import Rule
 from truelift.policy.spending import Bill, calibrated
 from truelift.policy.valuation import Prospects, Valuation
+from truelift.spelling.values import Reading
+from truelift.tables.shards import ROW, Shards
+from truelift.tables.table import Source, Table
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +76,7 @@ class Plan(Shown):
         def describe(frame: pl.DataFrame) -> pl.DataFrame:
             prospects = Prospects.of(frame, rule.valuation, reading)
             shown, columns = described(rule, prospects)
-            figures = {**identify(prospects.cells), "uplift": prospects.cells.uplift}
+            figures = {**identify(prospects.means), "uplift": prospects.means.uplift}
             columns = {name: of_offer(matrix, shown) for name, matrix in figures.items()} | columns
             return output(frame, ids, columns).with_columns(frame[ROW])
 
@@ -115,7 +116,7 @@ class Plan(Shown):
 
     def withdrawn(self) -> Plan:
         """The same audience, with nothing sent."""
-        rule = replace(self.policy.rule, cutoff=Cutoff(bar=math.inf), experiment=None)
+        rule = replace(self.policy.rule, cutoff=Cutoff(threshold=math.inf), experiment=None)
         nothing: dict[str, Any] = {"explored": 0, "spend": 0.0, "spend_range": (0.0, 0.0)}
         return replace(
             self, sends=dict.fromkeys(self.sends, 0), policy=replace(self.policy, rule=rule), **nothing
@@ -216,7 +217,7 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
     def totals(frame: pl.DataFrame) -> Array:
         prospects = Prospects.of(frame, rule.valuation, reading)
         decisions, people = rule.decide(prospects), prospects.people
-        spend = of_offer(rule.valuation.money(prospects.cells, prospects.amounts).spend, decisions.offer)
+        spend = of_offer(rule.valuation.money(prospects.means, prospects.amounts).spend, decisions.offer)
         sends = np.bincount(decisions.offer, people, 1 + len(rule.valuation.offers))[1:]
         return np.r_[people @ (spend * (decisions.offer > 0)), people @ decisions.explored, sends]
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data.shards import Shards
-from truelift.data.values import Reading
+from truelift.arrays import Array
 from truelift.display import figure
 from truelift.feedback import InputError, counted
 from truelift.models.method import Ranking
@@ -18,6 +16,8 @@ from truelift.policy.budget import Limits
 from truelift.policy.candidates import Usage
 from truelift.policy.experiment import Experiment
 from truelift.policy.valuation import Prospects, Valuation
+from truelift.spelling.values import Reading
+from truelift.tables.shards import Shards
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Rule:
                     f"--explore alone sends to {counted(round(used.sends))} and spends {figure(used.spend)}, "
                     "which is over the budget. Explore less, or raise the budget."
                 )
-            return replace(self, cutoff=Cutoff(bar=np.inf))
+            return replace(self, cutoff=Cutoff(threshold=np.inf))
         contest = scored.map(competing).keep()
         cutoff = solve(contest, limits, used)
         return replace(self, cutoff=cutoff if limits.per_user else cutoff.centred(contest))

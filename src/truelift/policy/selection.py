@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array
-from truelift.data.shards import Shards, unpack
+from truelift.arrays import Array
+from truelift.tables.shards import Shards, unpack
 
 FEW = 300_000  # Rows that may be brought together in one place.
 _BUCKETS = 2**16

@@ -14,14 +14,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, Cells
-from truelift.data.features import MISSING, OTHER, Column, Features
-from truelift.data.values import Reading
+from truelift.arrays import Array
 from truelift.display import figure, percent
 from truelift.economics import Incentive
+from truelift.encoding.features import MISSING, OTHER, Column, Features
 from truelift.feedback import InputError, notice, quoted
+from truelift.means import ENGAGED_OUTCOME, Means
 from truelift.models.model import Model
 from truelift.policy.valuation import amounts
+from truelift.spelling.values import Reading
 
 _ROWS = 4_000
 _STRANGE, _LEAST_STRANGE = 0.05, 5  # The share and the count of rows with values that the log lacked.
@@ -85,14 +86,14 @@ def _independent(parsed: pl.Series, ids: list[pl.Series]) -> int:
 
 def _stakes(
     model: Model, frame: pl.DataFrame, reading: Reading, incentive: Incentive | None
-) -> Callable[[Cells], list[Array]]:
+) -> Callable[[Means], list[Array]]:
     """What the decisions rest on."""
     if incentive is None:
-        return lambda cells: [cells.uplift, cells.p11]
+        return lambda means: [means.uplift, means.sent(ENGAGED_OUTCOME)]
     given = amounts(frame, incentive, reading)
 
-    def stakes(cells: Cells) -> list[Array]:
-        money = incentive.money(cells, model.offers, given)
+    def stakes(means: Means) -> list[Array]:
+        money = incentive.money(means, model.offers, given)
         return [money.profit.clip(min=0), money.spend * (money.profit > 0)]
 
     return stakes

@@ -9,20 +9,19 @@ import numpy as np
 import polars as pl
 from scipy.special import gammaincinv
 
-from truelift.cells import Array
-from truelift.data.observing import KEY
-from truelift.data.rows import PERSON
-from truelift.data.shards import LocalShards, Shards, unpack
-from truelift.data.values import Reading
-from truelift.economics import percentage
+from truelift.arrays import Array
+from truelift.campaigns.observing import KEY
+from truelift.economics import earned_on
+from truelift.encoding.rows import PERSON
 from truelift.feedback import notice
 from truelift.hashing import uniform
 from truelift.models.model import Model
-from truelift.models.payouts import gains, payable
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import of_offer
 from truelift.policy.rule import Rule
 from truelift.policy.valuation import Prospects, Valuation
+from truelift.spelling.values import Reading
+from truelift.tables.shards import LocalShards, Shards, unpack
 
 _SAMPLE_ROWS, _LEAST_SENDS = 100_000, 100
 _PACES = (1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25)  # Later steps are shorter, in case the two chase each other.
@@ -57,14 +56,14 @@ class Bill:
 
 def bill(model: Model, valuation: Valuation, prospects: Prospects, offer: Array, scale: float) -> Bill:
     """For these decisions on a sample, where the audience has `scale` times its people."""
-    incentive, offers, cells = valuation.incentive, valuation.offers, prospects.cells
+    incentive, offers, means = valuation.incentive, valuation.offers, prospects.means
     people = scale * prospects.people * (offer > 0)
-    predicted = people * of_offer(incentive.payout(cells, offers, prospects.amounts), offer)
-    certain = people @ of_offer(incentive.money(cells, offers, prospects.amounts, 0.0).spend, offer)
+    predicted = people * of_offer(incentive.money(means, offers, prospects.amounts).payout, offer)
+    certain = people @ of_offer(incentive.money(means, offers, prospects.amounts, 0.0).spend, offer)
     if not predicted.sum() > 0:
         return Bill(float(certain), 0.0, 0.0, valuation.payout_ratio)
     by_chance = people * of_offer(
-        incentive.spend_variance(cells, offers, prospects.amounts, model.order_spread), offer
+        incentive.spend_variance(means, offers, prospects.amounts, model.order_spread), offer
     )
     if model.payouts is None:
         audience = scale * prospects.people.sum()
@@ -79,14 +78,12 @@ def _held_out_ratio(
 ) -> tuple[float, float]:
     """Observed over expected payouts among held-out rows like the chosen ones, and the spend's variance
     from that ratio's error."""
-    incentive, cells = valuation.incentive, prospects.cells
+    incentive, means = valuation.incentive, prospects.means
     expected = observed = variance = payout_sizes = 0.0
     for a, (margin, cost, _) in enumerate(incentive.terms(valuation.offers)):
-        earned_on = "purchase" if percentage(margin) is None else "revenue"
-        paid_on = "purchase" if percentage(cost) is None else "revenue"
-        paid_on = paid_on if incentive.needs_purchase else "engagement"
-        table, sent = model.payouts.table(a, earned_on, paid_on), offer == a + 1  # type: ignore[union-attr]
-        gain, payout = gains(cells)[earned_on][sent, a], payable(cells)[paid_on][sent, a]
+        earned, paid = earned_on(margin), incentive.paid_on(cost)
+        table, sent = model.payouts.table(a, earned, paid), offer == a + 1  # type: ignore[union-attr]
+        gain, payout = means.gain(earned, a)[sent], means.gain(paid, a)[sent]
         scale = table.scale(gain, payout, prospects.key[sent], predicted[sent])
         expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
         variance += _CORRELATED * scale**2 @ table.variance

@@ -9,30 +9,38 @@ from numbers import Real
 import numpy as np
 import polars as pl
 
-from truelift.cells import Array, Cells
-from truelift.data import values
-from truelift.data.observing import KEY, WEIGHT
-from truelift.data.roles import Roles
-from truelift.data.rows import CLUSTER, PERSON
-from truelift.data.shards import ROW, pack, unpack
-from truelift.data.values import Reading
-from truelift.economics import SHARES_IN_A_COLUMN, Cash, Coupon, Incentive, Money, priced
+from truelift.arrays import Array
+from truelift.campaigns.observing import KEY, WEIGHT
+from truelift.campaigns.roles import Roles
+from truelift.economics import SHARES_IN_A_COLUMN, Cash, Coupon, Incentive, Money, earned_on, rate
+from truelift.encoding.rows import CLUSTER, PERSON
 from truelift.feedback import InputError, notice
+from truelift.means import Means
 from truelift.models.method import Ranking
 from truelift.models.model import Model, fitted
 from truelift.policy.budget import Budget
 from truelift.policy.candidates import Candidates, eligible, untied
+from truelift.spelling import values
+from truelift.spelling.values import Reading
+from truelift.tables.shards import ROW, unpack
 
-CELLS = "__cells__"
+PREDICTED = "__predicted__"
 
 
-def pack_cells(cells: Cells, name: str = CELLS) -> list[pl.Series]:
-    return pack(**{name: cells.values.reshape(len(cells), np.prod(cells.values.shape[1:]))})
+def pack_means(means: Means, name: str = PREDICTED) -> list[pl.Series]:
+    """A column for each quantity in each arm."""
+    return [
+        pl.Series(f"{name}{quantity} {arm}", column)
+        for quantity in means.quantities
+        for arm, column in enumerate(means.by_arm(quantity).T)
+    ]
 
 
-def unpack_cells(frame: pl.DataFrame, offers: int, name: str = CELLS) -> Cells:
-    flat = unpack(frame, name)
-    return Cells(flat.reshape(len(flat), flat.shape[1] // (1 + 3 * offers), 1 + 3 * offers))
+def unpack_means(frame: pl.DataFrame, name: str = PREDICTED) -> Means:
+    columns = [column for column in frame.columns if column.startswith(name)]
+    quantities = tuple(dict.fromkeys(column.removeprefix(name).rpartition(" ")[0] for column in columns))
+    values = np.array([unpack(frame, column) for column in columns])
+    return Means(quantities, values.reshape(len(quantities), len(columns) // len(quantities), len(frame)).T)
 
 
 def amounts(frame: pl.DataFrame, incentive: Incentive, reading: Reading) -> dict[str, Array]:
@@ -61,7 +69,7 @@ class Prospects:
         weight: How many people each stands for, where that is not one.
     """
 
-    cells: Cells
+    means: Means
     amounts: Mapping[str, Array]
     key: Array
     person: Array
@@ -72,7 +80,7 @@ class Prospects:
     @classmethod
     def of(cls, frame: pl.DataFrame, valuation: Valuation, reading: Reading) -> Prospects:
         return cls(
-            unpack_cells(frame, len(valuation.offers)),
+            unpack_means(frame),
             amounts(frame, valuation.incentive, reading),
             key=unpack(frame, KEY),
             person=unpack(frame, PERSON),
@@ -105,7 +113,7 @@ def check_terms(incentive: Incentive, budget: Budget | None, offers: list[str], 
 
 @dataclass(frozen=True)
 class Valuation:
-    """All that turns cells into candidates. It holds no fitted part, so it is cheap to pass around.
+    """All that turns means into candidates. It holds no fitted part, so it is cheap to pass around.
 
     `payout_ratio` is how much more than predicted the rows that a plan picks are really paid.
     """
@@ -123,19 +131,18 @@ class Valuation:
             raise InputError("--per-user needs to know the users. Fit with --user or --id.")
         return cls(model.offers, incentive, budget or Budget(), seed)
 
-    def money(self, cells: Cells, amounts: Mapping[str, Array]) -> Money:
-        """What predicted cells are expected to earn and to cost."""
-        return self.incentive.money(cells, self.offers, amounts, self.payout_ratio)
+    def money(self, means: Means, amounts: Mapping[str, Array]) -> Money:
+        """What predicted means are expected to earn and to cost."""
+        return self.incentive.money(means, self.offers, amounts, self.payout_ratio)
 
     def candidates(self, prospects: Prospects, ranking: Ranking) -> Candidates:
         """The papers' baselines rank by purchases or by uplift, blind to who redeems."""
-        money = self.money(prospects.cells, prospects.amounts)
+        money = self.money(prospects.means, prospects.amounts)
         gain = money.profit if ranking == "profit" else money.gross
         if ranking == "purchase":
-            margin, basis = priced(
-                self.incentive.terms(self.offers)[0][0], prospects.cells, prospects.amounts
-            )
-            gain = np.reshape(margin, (-1, 1)) * basis.mu1
+            margin = self.incentive.terms(self.offers)[0].margin
+            buying = prospects.means.sent(earned_on(margin))
+            gain = np.reshape(rate(margin, prospects.amounts), (-1, 1)) * buying
         gain = eligible(untied(gain, prospects.key, self.seed), money.profit, money.spend, self.budget)
         person = prospects.person if self.budget.per_user else None
         return Candidates(gain.T, money.spend.T, prospects.row, person, prospects.weight)

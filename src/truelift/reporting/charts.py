@@ -12,10 +12,10 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from truelift.display import percent, printable
 
 if TYPE_CHECKING:
-    from truelift.evaluation.diagnostics import Diagnostics
+    from truelift.ads.pricing import Prices
+    from truelift.diagnosis.diagnostics import Diagnostics
+    from truelift.diagnosis.population import OfferStrata, Strata
     from truelift.evaluation.moments import Estimate
-    from truelift.evaluation.population import OfferStrata, Strata
-    from truelift.evaluation.pricing import Prices
     from truelift.evaluation.profit import Evaluation, Outcome
 
 # From Okabe and Ito's palette. Lines also differ in their dashes, for print and for any eyes.

@@ -9,22 +9,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from truelift.data.campaign import Campaign
-from truelift.data.tables import Source
-from truelift.data.values import Reading
-from truelift.data.writing import write_table
+from truelift.ads.pricing import Prices
+from truelift.campaigns.campaign import Campaign
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.curves import CurvePoint
 from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.moments import ZERO
-from truelift.evaluation.pricing import Prices
 from truelift.evaluation.profit import evaluation_of
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
 from truelift.reporting.summary import Summary
+from truelift.spelling.values import Reading
+from truelift.tables.table import Source
+from truelift.tables.writing import write_table
 
 
 @dataclass(frozen=True, repr=False)

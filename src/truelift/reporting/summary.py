@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from truelift.data.campaign import Campaign
+from truelift.campaigns.campaign import Campaign
+from truelift.diagnosis.diagnostics import Diagnostics, diagnostics_of
+from truelift.diagnosis.population import Strata
 from truelift.display import Block, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.diagnostics import Diagnostics, diagnostics_of
-from truelift.evaluation.explanation import Rules, rules_of
 from truelift.evaluation.moments import ZERO, Estimate, plain
-from truelift.evaluation.population import Strata
 from truelift.evaluation.profit import Evaluation, Outcome, Verdict
 from truelift.feedback import quoted
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan
+from truelift.segments.rules import Rules, rules_of
 
 _WORTH_A_MENTION = 0.01  # Of the sends.
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.models.engine.problem import Problem
 
 _INNER_FOLDS, _SWEEPS, _SWEEPS_BEFORE_FACTORS = 4, 9, 3

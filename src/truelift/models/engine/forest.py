@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import MISSING
+from truelift.arrays import Array
+from truelift.encoding.features import MISSING
 
 LEAVES = 8
 _BINS = np.arange(256)

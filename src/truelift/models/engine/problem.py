@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 
 
 @dataclass(frozen=True)

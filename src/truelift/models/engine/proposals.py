@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.models.engine.shapes import BINS, Kind
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.models.engine.problem import Problem
 from truelift.models.engine.proposals import ELSEWHERE, HERE, Proposals
 from truelift.models.engine.shapes import Kind

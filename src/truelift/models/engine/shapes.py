@@ -10,8 +10,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import FEW_LABELS, MISSING, Column
+from truelift.arrays import Array
+from truelift.encoding.features import FEW_LABELS, MISSING, Column
 
 BINS = 256
 _DEGREE = 4

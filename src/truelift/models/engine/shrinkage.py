@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 
 FLAT = -1  # The family of terms that are never shrunk.
 _VARIANCES = np.array([0, 0.02, 0.05, 0.12, 0.3, 0.8, 2.0]) ** 2

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from truelift.cells import Array
-from truelift.data.features import Encoder, Features
+from truelift.arrays import Array
+from truelift.encoding.features import Encoder, Features
 from truelift.models.engine.factors import Factors, fit_factors, id_columns
 from truelift.models.engine.forest import Forest, boost
 from truelift.models.engine.problem import Problem

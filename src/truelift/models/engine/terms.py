@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.models.engine.shapes import BINS, Axis, Kind
 
 CHUNK = 8192

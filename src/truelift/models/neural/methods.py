@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from truelift.cells import Array, Cells
-from truelift.data.features import Features
-from truelift.data.layout import Layout
-from truelift.data.rows import FOLDS, Rows
+from truelift.arrays import Array
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import InputError, progress
+from truelift.five_strata import Chances
 from truelift.models.engine.problem import softmax
 from truelift.models.method import Method, Predictor, seeded
 from truelift.models.neural.settings import PAPER, Encoded, NetworkSettings
@@ -29,13 +30,16 @@ class StrataNetwork:
     offers: int
     engagement: bool
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         logits = self.network(x)[:, self.offers + 1 :].reshape(len(x), self.offers, 5)
         if not self.engagement:
             logits[..., :2] = _IMPOSSIBLE
         _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits).transpose(2, 0, 1)
-        return Cells.of(
-            (never_taker + always_buyer).mean(axis=1), never_taker, coupon_taker, coupon_buyer + always_buyer
+        return Chances(
+            (never_taker + always_buyer).mean(axis=1, keepdims=True),
+            never_taker,
+            coupon_taker,
+            coupon_buyer + always_buyer,
         )
 
 
@@ -47,12 +51,12 @@ class ArmNetworks:
     offers: int
     engagement: bool
 
-    def predict(self, x: Features) -> Cells:
+    def predict(self, x: Features) -> Chances:
         logits = self.network(x)
         treated = logits[:, 2:].reshape(len(x), self.offers, 4)
         if not self.engagement:
             treated[..., :2] = _IMPOSSIBLE
-        return Cells.of(softmax(logits[:, :2])[:, 1], *softmax(treated).transpose(2, 0, 1)[1:])
+        return Chances(softmax(logits[:, :2])[:, 1:], *softmax(treated).transpose(2, 0, 1)[1:])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from truelift.cells import Array
+from truelift.arrays import Array
 
 
 @dataclass(frozen=True)

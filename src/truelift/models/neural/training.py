@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from truelift.cells import Array
+from truelift.arrays import Array
 from truelift.feedback import InputError
 from truelift.models.neural.network import Architecture, Network
 from truelift.threads import in_parallel

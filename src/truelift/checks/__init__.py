@@ -1,0 +1,1 @@
+"""Refusals of logs that would give a confident wrong answer."""

@@ -1,1 +1,0 @@
-"""Tables in and out, column roles, feature encoding and the checks before fitting."""

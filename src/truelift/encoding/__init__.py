@@ -1,0 +1,1 @@
+"""A log as the whole numbers that models learn from, with each row's fold."""

@@ -1,0 +1,143 @@
+"""Encoded rows of a log in memory, and their doubly robust scores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from truelift import means
+from truelift.arrays import Array
+from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, GIVEN, KEY, REVENUE, WEIGHT, cell_number
+from truelift.encoding.features import Features, id_text
+from truelift.hashing import hash_rows, hash_text, hash_word, mix
+from truelift.means import Means
+from truelift.tables.shards import unpack
+
+FOLDS = 4
+FOLD, CLUSTER, PERSON, PROPENSITY = (f"__{name}__" for name in ("fold", "cluster", "person", "propensity"))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded rows in memory.
+
+    Attributes:
+        arm: 0 for the control, and otherwise the offer's number.
+        weight: How many people the row stands for.
+        key: Breaks ties.
+        cluster: Rows that share it share an error.
+        propensity: The chance of each arm, the control first.
+    """
+
+    x: Features
+    arm: Array
+    engaged: Array
+    bought: Array
+    weight: Array
+    key: Array
+    fold: Array
+    cluster: Array
+    revenue: Array | None
+    propensity: Array | None
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> Rows:
+        def optional(*names: str) -> Array | None:
+            return next((unpack(frame, name) for name in names if name in frame.columns), None)
+
+        weight = optional(WEIGHT)
+        return cls(
+            Features.of(frame),
+            unpack(frame, ARM).astype(np.intp),
+            unpack(frame, ENGAGED) == 1,
+            unpack(frame, BOUGHT) == 1,
+            np.ones(len(frame)) if weight is None else weight,
+            unpack(frame, KEY),
+            unpack(frame, FOLD),
+            unpack(frame, CLUSTER),
+            optional(REVENUE),
+            optional(PROPENSITY, GIVEN),
+        )
+
+    def __len__(self) -> int:
+        return len(self.arm)
+
+    def __getitem__(self, rows: Array | slice) -> Rows:
+        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        chosen: list[Any] = [None if part is None else part[rows] for part in parts]
+        return Rows(*chosen)
+
+    @property
+    def cell(self) -> Array:
+        return cell_number(self.arm, self.engaged, self.bought)
+
+    @cached_property
+    def cluster_number(self) -> Array:
+        """The clusters, numbered from 0."""
+        return np.unique(self.cluster, return_inverse=True)[1]
+
+    @cached_property
+    def one_a_cluster(self) -> Array:
+        """The place of one row of each cluster, whose rows may have been assigned together."""
+        return np.unique(self.cluster, return_index=True)[1]
+
+    @property
+    def own_propensity(self) -> Array:
+        """Each row's chance of the arm that it was in."""
+        return np.asarray(self.propensity)[np.arange(len(self)), self.arm].clip(min=1e-9)
+
+    def observed(self) -> dict[str, Array]:
+        """Each quantity, as the row showed it in its own arm."""
+        seen = dict(
+            zip(means.YES_OR_NO, (self.engaged, self.bought, self.engaged & self.bought), strict=True)
+        )
+        if self.revenue is None:
+            return seen
+        return seen | {means.REVENUE: self.revenue, means.ENGAGED_REVENUE: self.engaged * self.revenue}
+
+    def doubly_robust(self, predicted: Means) -> Means:
+        """Unbiased scores for the means, if either the predictions or the propensities are right."""
+        observed = self.observed()
+        in_arm = self.arm == np.arange(1 + predicted.offers)[:, None]
+        weight, scores = (in_arm / self.own_propensity).T, {}
+        for quantity in predicted.quantities:
+            mean = predicted.by_arm(quantity)
+            scores[quantity] = mean + weight * (observed[quantity][:, None] - mean)
+        return Means.stack(scores)
+
+
+def identity(frame: pl.DataFrame, columns: Sequence[str | None], verbatim: bool = False) -> Array:
+    """A hash of the id columns; 0 where all of them are blank."""
+    hashes = np.zeros(len(frame), np.uint64)
+    for name in filter(None, columns):
+        part = hash_text(id_text(frame[name], verbatim))
+        hashes = np.where(part == 0, hashes, mix(part, hashes))
+    return hashes
+
+
+def identity_of_one(row: Mapping[str, Any], columns: Sequence[str | None], verbatim: bool = False) -> Array:
+    """`identity` of those columns that one row has. Plain ids skip the cost of building a frame."""
+    hashed = np.zeros(1, np.uint64)
+    for name in (name for name in columns if name and name in row):
+        value = row[name]
+        plain = type(value) in (str, int) and not str(value).strip().endswith(".0")
+        text = str(value).strip() if plain else id_text(pl.Series([value]), verbatim)[0]
+        hashed = mix(np.array([hash_word(text)], np.uint64), hashed) if text else hashed
+    return hashed
+
+
+def content_hash(x: Features) -> Array:
+    return mix(hash_rows(x.bins), hash_rows(x.ids))
+
+
+def first_named(*hashes: Array) -> Array:
+    """For each row, the first of the hashes that is not blank."""
+    first = hashes[-1]
+    for earlier in hashes[-2::-1]:
+        first = np.where(earlier == 0, first, earlier)
+    return first

@@ -1,0 +1,156 @@
+"""A first look at a log, which settles its features' encoding and which rows belong together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from truelift.arrays import Array
+from truelift.campaigns import sampling, units
+from truelift.campaigns.campaign import Campaign
+from truelift.campaigns.observing import ARM, cell_of
+from truelift.campaigns.roles import Roles
+from truelift.encoding.binning import learn_column
+from truelift.encoding.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Side
+from truelift.encoding.layout import Layout
+from truelift.encoding.leaks import decides
+from truelift.encoding.rows import content_hash, first_named, identity
+from truelift.feedback import counted, notice, quoted
+from truelift.hashing import hash_text, mix
+from truelift.spelling import ages
+from truelift.tables.shards import unpack
+from truelift.tables.sheets import name_key
+
+_DISTINCT = 0.99
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A `frame` of observed rows, with the raw `features` and any `other_units` that were left out."""
+
+    campaign: Campaign
+    features: list[str]
+    other_units: list[str]
+    frame: pl.DataFrame
+    seed: int
+
+    @classmethod
+    def of(cls, campaign: Campaign, seed: int, within: Collection[str] | None = None) -> Survey:
+        """`within` limits the features that were not asked for by name."""
+        features, candidates = _usable(campaign, within), set(campaign.features)
+        others = [
+            name for name in campaign.table.columns if units.names_a_unit(name) and name not in features
+        ]
+        # One that only the audience lacks is not the user's choice, and a group there is asked about.
+        others = [name for name in others if name not in candidates or units.names_a_person(name)]
+        return cls(campaign, features, others, sampling.survey(campaign, [*features, *others], seed), seed)
+
+    def layout(self) -> Layout:
+        campaign, frame, learned = self.campaign, self.frame, self._columns()
+        # A feature that decides the arm is refused later, as only the user knows whether it was by chance.
+        deciding = {column.name for column, bins in learned if decides(bins, unpack(frame, ARM))}
+        roles = with_units(campaign, frame, [*self.features, *self.other_units], deciding)
+        ids = {name for name in (roles.id, roles.cluster) if name and units.names_a_unit(name)}
+        columns = [c for c, _ in learned if c.name not in ids or c.name in roles.named_features]
+        if flat := [c.name for c in columns if not c.varies]:
+            notice(f"Not used, as they hold one value or never repeat: {quoted(sorted(flat))}.")
+        columns = [column for column in columns if column.name not in flat]
+        for side in ("user", "item"):
+            if name := getattr(roles, side):
+                columns.append(Column(name, "id", side))
+        encoder = Encoder(_with_ids(columns, campaign, self.seed), roles.as_of)
+
+        content = content_hash(encoder.encode(frame, campaign.table.reading))
+        if not deciding and has_copies(frame, content, roles):
+            return Layout(roles, campaign.arms, encoder, True, self.seed, units.crowds(content))
+        distinct = pl.Series(content).n_unique() > _DISTINCT * len(frame)
+        return Layout(roles, campaign.arms, encoder, distinct, self.seed)
+
+    def _columns(self) -> list[tuple[Column, Array]]:
+        """Each feature with its bins, in an order set by their content."""
+        roles, reading, frame = self.campaign.roles, self.campaign.table.reading, self.frame
+        present, cell = ages.present_day(roles.as_of, frame, reading), cell_of(frame)
+        sides: dict[str, Side] = {name_key(name): "user" for name in roles.user_features}
+        sides |= {name_key(name): "item" for name in roles.item_features}
+        learned = [
+            learn_column(frame[name], reading, sides.get(name_key(name), "both"), present)
+            for name in self.features
+        ]
+        return sorted(learned, key=lambda pair: int(mix(pair[1], cell * 256).sum()))
+
+
+def _usable(campaign: Campaign, within: Collection[str] | None) -> list[str]:
+    """The features that a plan can be made on."""
+    if within is None:
+        return campaign.features
+    usable = {name_key(name) for name in (*within, *campaign.roles.named_features)}
+    if absent := [name for name in campaign.features if name_key(name) not in usable]:
+        spare = [name for name in within if not campaign.table.has(name)]
+        hint = f" If it has them as {quoted(spare)}, rename those." * bool(spare)
+        notice(f"The audience lacks {quoted(absent)}, so the model does without.{hint}")
+    return [name for name in campaign.features if name not in absent]
+
+
+def with_units(
+    campaign: Campaign, frame: pl.DataFrame, columns: Sequence[str], skip: Collection[str] = ()
+) -> Roles:
+    """The campaign's roles, with any id or cluster that these raw columns turn out to hold."""
+    roles = campaign.roles
+    taken = {name_key(name) for name in roles.columns}
+    columns = [name for name in columns if name_key(name) not in taken]
+    asked_for = {name_key(name) for name in roles.named_features}
+    unasked = [name for name in columns if name_key(name) not in asked_for]
+    if not roles.person and (person := units.repeated_person(frame, unasked)):
+        roles = replace(roles, id=person)
+        notice(
+            f"Column {person!r} repeats like a person's id, so it is taken as --id {person!r}: "
+            f"{counted(len(frame) - frame[person].n_unique())} of {len(frame):,} repeat a person, and "
+            "share a fold and an error. To learn from it, give it as --user."
+        )
+    if roles.cluster:
+        return roles
+    known = first_named(identity(frame, [roles.person]), mix(np.arange(len(frame))))
+    unit = units.randomised_unit(frame, [n for n in columns if n not in skip and n != roles.id], known)
+    if unit:
+        notice(
+            f"Rows with the same {unit!r} are in the same arm, as if it named a person or a group that "
+            f"was assigned whole. It is taken as --cluster {unit!r}, so its rows share a fold and an error."
+        )
+    return replace(roles, cluster=unit)
+
+
+def has_copies(frame: pl.DataFrame, content: Array, roles: Roles) -> bool:
+    """Whether rows repeat beyond chance, where no id or cluster holds them together. It says so aloud."""
+    if roles.cluster or (roles.id and frame[roles.id].n_unique() < 0.99 * len(frame)):
+        return False
+    if copies := units.count_copies(frame, content):
+        notice(
+            f"{counted(copies)} of {len(frame):,} repeat another row's features, far beyond chance. They "
+            "are taken as copies of one person, who share a fold and an error. If a join made them, "
+            "remove them, or they count in the totals."
+        )
+    return bool(copies)
+
+
+def _with_ids(columns: list[Column], campaign: Campaign, seed: int) -> list[Column]:
+    """Give an id to each user and item that will be fitted, and to each of many labels."""
+    many = [c for c in columns if c.kind == "id" or len(c.levels or ()) > FEW_LABELS]
+    if not many:
+        return columns
+    reading = campaign.table.reading
+    shards = sampling.thinned(campaign, [column.name for column in many], seed)
+    hashes = shards.map(
+        lambda f: pl.DataFrame({c.name: hash_text(c.parse(f[c.name], reading)) for c in many})
+    ).collect()
+    with_ids = {column.name: with_known(column, hashes[column.name].to_numpy()) for column in many}
+    return [with_ids.get(column.name, column) for column in columns]
+
+
+def with_known(column: Column, hashes: Array) -> Column:
+    """The column, with an id for each value that these hashes hold often enough."""
+    distinct, counts = np.unique(hashes, return_counts=True)
+    least = 2 if column.kind == "id" else RARE_LABEL
+    return replace(column, known=distinct[(counts >= least) & (distinct != 0)])

@@ -1,0 +1,1 @@
+"""The incentive paper's experiments."""

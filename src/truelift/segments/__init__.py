@@ -1,0 +1,1 @@
+"""A plan as a few rules that people can read, and as SQL."""

@@ -1,0 +1,1 @@
+"""Files and frames, read and written in pieces. Nothing here knows of campaigns."""
