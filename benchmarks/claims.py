@@ -64,7 +64,7 @@ def against_truth(summary: Summary, world: World, terms: Terms, seed: int) -> di
     bill = terms.cost * (engaged * bought).sum() + terms.send_cost * plan.sent
     claimed, (least, most) = summary.evaluation.profit * summary.scale, plan.spend_range
     tolerance, budget = 1e-6 * len(offer), terms.budget.spend
-    binding = budget and plan.policy.rule.cutoff.price > 0
+    binding = budget and plan.policy.rule.cutoff.shadow_price > 0
     return {
         "profit_is_nil": earned <= tolerance,
         "claims_profit": summary.verdict == "send",

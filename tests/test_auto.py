@@ -8,9 +8,9 @@ from conftest import SIMULATED
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.encoding.features import Column
 from truelift.models.engine.forest import LEAVES, Forest
 from truelift.models.engine.problem import Head, Problem
+from truelift.models.engine.regression import Regression
 from truelift.models.engine.shrinkage import Families, shrink
 
 N = 20_000
@@ -84,6 +84,19 @@ def test_it_stays_right_where_the_five_strata_fail(breach):
     assert np.sign(scores["other_effect"].mean()) == (1 if "reminder" in breach else -1)
 
 
+@pytest.mark.parametrize("rows", [0, 1, 700])
+def test_the_compiled_regression_is_the_sum_of_its_terms(rows):
+    rng = np.random.default_rng(0)
+    columns, tables = rng.integers(0, 5, 12), np.vstack([np.ones(256), rng.normal(size=(11, 256))])
+    terms = np.array([[*rng.integers(1, 12, order), 0, 0, 0][:3] for order in [0, *[1, 2, 3] * 10]])
+    weights = rng.normal(size=(len(terms), 3)) * (rng.random((len(terms), 3)) < 0.6)
+    bins = rng.integers(0, 256, (rows, 5)).astype(np.uint8)
+    shapes = tables[np.arange(12), bins[:, columns]]
+    assert Regression(columns, tables, terms, weights)(bins) == pytest.approx(
+        shapes[:, terms].prod(axis=2) @ weights
+    )
+
+
 def test_a_forest_scores_as_lightgbm_does():
     rng = np.random.default_rng(0)
     bins = (rng.integers(0, [256, 9, 3], (5000, 3)) * (rng.random((5000, 3)) < 0.8)).astype(np.uint8)
@@ -100,12 +113,10 @@ def test_a_forest_scores_as_lightgbm_does():
 
 @pytest.mark.parametrize("target", [np.array([True, False, True]), np.array([0.2, 1.0, 3.0])])
 def test_the_gradient_is_that_of_the_loss(target):
-    problem, link = (
-        Problem([Head()], np.ones((1, 3)), target, np.array([1.0, 2.0, 0.5])),
-        np.array([-1, 0.3, 2.0]),
-    )
+    problem = Problem.of([Head("f", np.ones(3))], target, np.array([1.0, 2.0, 0.5]))
+    link = np.array([-1, 0.3, 2.0])
     numeric = [(problem.loss(link + step) - problem.loss(link - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
-    assert problem.slopes(link)[0] == pytest.approx(numeric, rel=1e-5)
+    assert problem.derivatives(link)[0] == pytest.approx(numeric, rel=1e-5)
 
 
 def test_shrinkage_adapts_to_sparse_and_to_dense_effects():
@@ -117,11 +128,3 @@ def test_shrinkage_adapts_to_sparse_and_to_dense_effects():
         seen = effects + rng.normal(0, 0.1, 200)
         _, kept = shrink(100 * np.eye(200), 100 * seen, families, np.full(200, 0.003))
         assert ((kept * seen - effects) ** 2).sum() < most * ((seen - effects) ** 2).sum()
-
-
-def test_a_long_column_is_binned_as_its_values_are_one_by_one():
-    values = np.r_[np.random.default_rng(0).lognormal(0, 2, 9000).round(2), np.nan, np.inf, -1e300]
-    column = Column("x", "number", edges=np.unique(values[:200]))
-    assert column.bin(pl.Series(values)).tolist() == [
-        column.encode_one(value, tl.Reading())[0] for value in values
-    ]

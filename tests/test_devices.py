@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.models import method
+from truelift.models import folds
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +24,8 @@ def small():
 @pytest.fixture
 def folds_on_threads(monkeypatch):
     """As they are on a large log."""
-    in_parallel = method.in_parallel
-    monkeypatch.setattr(method, "in_parallel", lambda work, tasks, threads=None: in_parallel(work, tasks, 4))
+    in_parallel = folds.in_parallel
+    monkeypatch.setattr(folds, "in_parallel", lambda work, tasks, threads=None: in_parallel(work, tasks, 4))
 
 
 @needs.torch
@@ -96,7 +96,7 @@ def test_a_graph_is_captured_and_replayed_on_its_own_device(monkeypatch):
 
 
 def test_on_macos_a_callers_learner_starts_no_openmp_threads(small, monkeypatch):
-    from truelift.models import learners
+    from truelift.models import foreign
 
     threads = []
 
@@ -106,7 +106,7 @@ def test_on_macos_a_callers_learner_starts_no_openmp_threads(small, monkeypatch)
             threads.append([self.n_jobs, *pools])
             return super().fit(*data, **options)
 
-    monkeypatch.setattr(learners, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(foreign, "sys", SimpleNamespace(platform="darwin"))
     learner = Watched(n_estimators=2, n_jobs=4, verbose=-1)
     tl.CFOR(learner).fit(small)
     assert np.unique(threads).tolist() == [1]

@@ -60,7 +60,7 @@ class Memoriser(tl.Auto):
         class Recall:
             def predict(self, x):
                 seen = np.isin(content_hash(x), lucky)[:, None]
-                return Chances(0.1 + 0 * seen, 0.11 + 0.5 * seen, 0 * seen, 0 * seen)
+                return Chances(0.1 + 0 * seen, 0.11 + 0.5 * seen, 0 * seen, 0 * seen).means()
 
         return Recall()
 

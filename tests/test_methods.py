@@ -202,3 +202,24 @@ def test_a_gpu_learns_what_a_cpu_does(method, plain):
     )
     assert gpu.equals(again)
     assert np.corrcoef(cpu, gpu)[0, 1] > 0.9
+
+
+def test_scikit_learn_can_clone_a_method_and_change_its_settings():
+    from sklearn.base import clone
+    from sklearn.linear_model import Ridge
+
+    method = tl.CFDR(learner=Ridge(alpha=2), floor=0.2)
+    copy = clone(method).set_params(floor=0.3, learner__alpha=5)
+    assert (copy.floor, copy.get_params()["learner__alpha"]) == (0.3, 5)
+    assert (method.floor, method.learner.alpha) == (0.2, 2)
+    assert clone(tl.Auto("fast")) == tl.Auto("fast")
+    with pytest.raises(tl.InputError, match="effort"):
+        tl.Auto().set_params(effort="heroic")
+
+
+@needs.torch
+def test_scikit_learn_can_clone_a_network():
+    from sklearn.base import clone
+
+    for method in (tl.CFMTL.paper(), tl.GCI(hidden=(8,)), tl.DR(learner=tl.NCF(embedding=4))):
+        assert clone(method) == method

@@ -1,3 +1,4 @@
+import dataclasses
 import hashlib
 import json
 import pickle
@@ -8,7 +9,7 @@ import pytest
 from conftest import SHOP
 
 import truelift as tl
-from truelift.storage import archive
+from truelift.storage import archive, schema
 
 
 def members(path):
@@ -69,3 +70,9 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(saved, monkeypatch):
     monkeypatch.setattr(archive, "MAX_BYTES", -(2**20))
     with pytest.raises(tl.InputError, match="over the limit"):
         tl.load(saved / "model.truelift")
+
+
+@pytest.mark.parametrize("tag", schema.RECORDS)
+def test_the_schema_covers_every_attribute_of_its_class(tag):
+    record = schema.RECORDS[tag]
+    assert set(record.attributes.values()) == {field.name for field in dataclasses.fields(record.kind)}

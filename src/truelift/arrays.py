@@ -13,6 +13,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def by_column(matrix: Array) -> Array:
+    """Transposed, with each column contiguous: the one layout that loops are compiled for."""
+    columns = matrix.T
+    return columns if columns.flags.carray else columns.copy()
+
+
 def compiled(loop: Callable[P, T]) -> Callable[P, T]:
     """A loop compiled by Numba on its first call, and cached on disk. Other threads run while it does.
 

@@ -136,9 +136,8 @@ class Incentive:
         by_order = self.needs_purchase and percentage(self.margin) is not None
         for flag, amount in self._amounts():
             size = largest.get(amount, 0.0) if isinstance(amount, str) else amount
-            if not (flag == "--margin" or (flag == "--cost" and by_order)) or not 0 < size < min(
-                1, mean_order / 10
-            ):
+            could_be_share = flag == "--margin" or (flag == "--cost" and by_order)
+            if not (could_be_share and 0 < size < min(1, mean_order / 10)):
                 continue
             if isinstance(amount, str):
                 raise InputError(
@@ -199,13 +198,23 @@ class Incentive:
 
 
 class Coupon(Incentive):
-    """Paid when someone takes the offer and buys. In advertising, cost per action."""
+    """Paid when someone takes the offer and buys. In advertising, cost per action.
+
+    Examples:
+        >>> tl.Coupon(margin="40%", cost={"small": "10%", "large": "20%"}).uses_revenue
+        True
+    """
 
     needs_purchase = True
 
 
 class Cash(Incentive):
-    """Paid when someone takes the offer, whether or not they buy. In advertising, cost per click."""
+    """Paid when someone takes the offer, whether or not they buy. In advertising, cost per click.
+
+    Examples:
+        >>> tl.Cash(margin="basket_profit", cost=2, send_cost=0.05).cost
+        2
+    """
 
     needs_purchase = False
 

@@ -23,7 +23,7 @@ from truelift.evaluation.profit import Evaluation, evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
-from truelift.models.fitting import chosen_method, fit_study
+from truelift.models.fitting import chosen_method
 from truelift.models.method import Method
 from truelift.models.model import Model
 from truelift.models.study import Study
@@ -128,7 +128,7 @@ class Job:
         cls, campaign: Campaign, incentive: Incentive, audience: Table | None, method: Method, seed: int
     ) -> Job:
         study = Study.of(campaign, seed, audience.columns if audience else None, incentive)
-        return cls(study, fit_study(study, method), audience)
+        return cls(study, method.fit_study(study), audience)
 
     def conclude(
         self,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime as dt
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -33,11 +32,25 @@ def rank_ads(
     accept_shift: bool = False,
     seed: int = 0,
     reading: Reading | None = None,
-) -> Any:
+) -> Source:
     """Each user-ad row's `tcvr`, its `value` (bid times TCVR), and its `rank` among that user's rows.
 
-    The bid is a number or a column. With `out`, the rows stream to that file instead. The other
-    arguments are those of `plan`.
+    Args:
+        model: A model with one offer, fitted with `user` or `id`.
+        candidates: A row for each user and ad that could be shown.
+        bid: A number or a column.
+        out: Stream the rows to this file, and return None.
+        seed: Breaks ties.
+        as_of: The column or date from which ages are counted. By default, the log's.
+        accept_shift: Go on with an audience that looks broken.
+        reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        A row for each candidate, as the caller's kind of table (polars for a path).
+
+    Examples:
+        >>> tl.rank_ads(model, shop.audience, bid=2).columns
+        ['row', 'customer', 'tcvr', 'value', 'rank']
     """
     model = fitted(model).at(as_of)
     terms, person = Coupon(margin=checked_amount(bid, "--bid")), model.layout.roles.person

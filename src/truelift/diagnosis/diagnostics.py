@@ -19,7 +19,8 @@ from truelift.evaluation.moments import Estimate
 from truelift.evaluation.profit import Evaluation, evaluation_of
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.five_strata import Chances
-from truelift.models.engine.shapes import Axis, Kind
+from truelift.models.engine.priors import Kind
+from truelift.models.engine.shapes import Axis
 from truelift.models.model import Model
 from truelift.models.propensity import auc
 from truelift.policy.budget import Budget, Limits
@@ -182,7 +183,7 @@ def _balance(log: ScoredLog) -> list[Balance]:
     weights = rows.weight, rows.weight / rows.own_propensity
     for column, bins in zip(log.model.layout.encoder.binned, rows.x.bins.T, strict=True):
         axis, place = Axis.of(column), rows.arm * 256 + bins
-        tables = np.array([table for kind, table in axis.shapes if kind in (Kind.LINE, Kind.FLAG)])
+        tables = np.array([table for kind, table in axis.shapes if kind in (Kind.LINEAR, Kind.INDICATOR)])
         tables /= np.sqrt(tables**2 @ axis.shares).clip(1e-9)[:, None]
         gaps = []
         for weight in weights:

@@ -12,7 +12,7 @@ from truelift.arrays import Array
 from truelift.encoding.rows import FOLDS
 from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only
 from truelift.evaluation.scored import Batch
-from truelift.models.method import Ranking
+from truelift.models.model import Ranking
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import Candidates, of_offer
 

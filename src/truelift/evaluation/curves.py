@@ -12,7 +12,7 @@ from truelift.arrays import Array
 from truelift.evaluation.evaluator import RULED_OUT, Evaluator
 from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, plain
 from truelift.evaluation.scored import Batch
-from truelift.models.method import Ranking
+from truelift.models.model import Ranking
 
 SHARES = np.arange(1, 21) / 20
 

@@ -17,8 +17,7 @@ from truelift.evaluation.moments import Steps
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.five_strata import Chances
 from truelift.means import Means
-from truelift.models.method import Ranking
-from truelift.models.model import Model
+from truelift.models.model import Model, Ranking
 from truelift.models.study import Study
 from truelift.policy.allocation import Cutoff, decide, solve
 from truelift.policy.budget import Budget, Limits

@@ -19,7 +19,7 @@ from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, PERSON, PROPENSITY, Row
 from truelift.evaluation.moments import ROWS, Moments
 from truelift.hashing import uniform
 from truelift.means import Means
-from truelift.models.method import by_fold
+from truelift.models.folds import by_fold
 from truelift.models.model import Model
 from truelift.models.propensity import Assignment, supported
 from truelift.models.study import Study

@@ -10,7 +10,7 @@ import numpy as np
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
-from truelift.models.engine.stack import EFFORTS
+from truelift.models.engine.priors import EFFORTS
 from truelift.models.method import Method
 from truelift.models.response import Response
 
@@ -21,6 +21,10 @@ class Auto(Method):
 
     Attributes:
         effort: `fast`, `normal` or `thorough`.
+
+    Examples:
+        >>> tl.fit(campaign, tl.Auto(effort="fast")).method
+        'auto'
     """
 
     effort: str = "normal"
@@ -32,5 +36,4 @@ class Auto(Method):
             raise InputError(f"--effort must be fast, normal or thorough; got {self.effort!r}.")
 
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Response:
-        offers, engagement = len(layout.arms.offers), bool(layout.roles.engagement)
-        return Response.learn(rows, layout.encoder, offers, engagement, EFFORTS[self.effort], rng)
+        return Response.learn(rows, layout, rng, EFFORTS[self.effort])

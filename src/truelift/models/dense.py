@@ -8,7 +8,8 @@ import numpy as np
 
 from truelift.arrays import Array
 from truelift.encoding.features import Encoder
-from truelift.models.engine.shapes import BINS, Axis, Kind
+from truelift.models.engine.priors import Kind
+from truelift.models.engine.shapes import BINS, Axis
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Dense:
             (column.side == "item", place, table)
             for place, column in enumerate(encoder.binned)
             for kind, table in Axis.of(column).shapes
-            if kind in (Kind.LINE, Kind.FLAG)
+            if kind in (Kind.LINEAR, Kind.INDICATOR)
         ]
         if all(item for item, _, _ in parts) and (parts or all(c.side == "item" for c in encoder.indexed)):
             parts.append((False, 0, np.ones(BINS)))

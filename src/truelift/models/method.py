@@ -1,38 +1,30 @@
-"""What a method must provide, and the fitted model that every method gives."""
+"""What a method must provide, and how any method becomes a fitted model."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
-from truelift.encoding.features import Features
+from truelift.campaigns.campaign import Campaign
 from truelift.encoding.layout import Layout
-from truelift.encoding.rows import FOLDS, Rows
-from truelift.feedback import progress
-from truelift.five_strata import Chances
-from truelift.means import YES_OR_NO, Means
-from truelift.threads import cores, in_parallel
+from truelift.encoding.rows import Rows
+from truelift.feedback import notice
+from truelift.models.folds import cross_fit
+from truelift.models.model import Model, Predictor, Ranking, with_orders
+from truelift.models.params import Params
+from truelift.models.payouts import Payouts
+from truelift.models.study import Study
+from truelift.models.watermark import Watermark
 
-if TYPE_CHECKING:
-    from truelift.campaigns.campaign import Campaign
-    from truelift.models.model import Model
-
-T = TypeVar("T")
-Ranking = Literal["profit", "uplift", "purchase"]
-
-
-class Predictor(Protocol):
-    def predict(self, x: Features) -> Chances:
-        """Valid chances for every row."""
+_HELD_OUT_ROWS = 200_000
 
 
 @dataclass(frozen=True)
-class Method(ABC):
-    """A way to learn the means. Settings go in the constructor, and data in `fit`."""
+class Method(Params, ABC):
+    """A way to learn what each row does in each arm. Settings go in the constructor, and data in `fit`."""
 
     name: ClassVar[str]
     ranking: ClassVar[Ranking] = "profit"
@@ -44,47 +36,32 @@ class Method(ABC):
 
     def learn_folds(self, rows: Rows, layout: Layout) -> list[Predictor]:
         """For each fold, a fit on the other folds."""
-        return cross_fit(lambda own, rng: self.learn(own, layout, rng), rows, layout.seed, "Fitting")
+        return cross_fit(self.learn, rows, layout, "Fitting")
 
     def fit(self, campaign: Campaign, *, seed: int = 0) -> Model:
-        """Check the campaign, then fit once for each fold."""
-        from truelift.models.fitting import fit
+        """The same as `fit(campaign, method, seed=seed)`."""
+        return self.fit_study(Study.of(campaign, seed))
 
-        return fit(campaign, self, seed=seed)
-
-
-def seeded(*seeds: int) -> np.random.Generator:
-    return np.random.default_rng([seed % 2**64 for seed in seeds])
-
-
-def cross_fit(learn: Callable[[Rows, np.random.Generator], T], rows: Rows, seed: int, label: str) -> list[T]:
-    """For each fold, what `learn` makes of the other folds."""
-    with progress(label, FOLDS) as step:
-
-        def without(fold: int) -> T:
-            learned = learn(rows[rows.fold != fold], seeded(seed, fold))
-            step(1)
-            return learned
-
-        # On few rows, threads would only wait for each other's turn at the interpreter.
-        return in_parallel(without, range(FOLDS), threads=cores() if len(rows) > 20_000 else 1)
-
-
-def in_chunks(predict: Callable[[Features], Any], x: Features, size: int = 6144) -> Any:
-    """Predictions in pieces that stay in the processor's cache."""
-    if len(x) <= size:
-        return predict(x)
-    return np.concatenate(in_parallel(lambda at: predict(x[at : at + size]), range(0, len(x), size)))
+    def fit_study(self, study: Study) -> Model:
+        """One fit for each fold, and what the held-out rows then say of them."""
+        rows = study.training_rows(with_propensity=self.needs_propensity)
+        campaign, layout = study.log.campaign, study.log.layout
+        if len(rows) < len(campaign):
+            notice(
+                f"Fitting on {len(rows):,} of {len(campaign):,} rows: the rarer combinations of arm, "
+                "engagement and purchase are kept whole, and the rest are sampled and weighted."
+            )
+        folds = with_orders(self.learn_folds(rows, layout), rows, layout)
+        model = Model(self.name, self.ranking, layout, folds, campaign.arm_rows, _order_spread(rows))
+        some = rows[:_HELD_OUT_ROWS]  # They are in the order of a hash.
+        held_out = model.held_out(some)
+        return replace(
+            model,
+            payouts=Payouts.learn(some, held_out, model.predict),
+            watermark=Watermark.of(layout.encoder, rows, some, held_out),
+        )
 
 
-def predict_means(predictor: Predictor, x: Features) -> Means:
-    return Means(YES_OR_NO, in_chunks(lambda part: predictor.predict(part).means().values, x))
-
-
-def by_fold(predictors: list[Callable[[Features], Any]], rows: Rows) -> Any:
-    """Each row's prediction from the fit that did not see its fold."""
-    members = [np.flatnonzero(rows.fold == fold) for fold in range(FOLDS)]
-    parts = [in_chunks(predict, rows.x[own]) for predict, own in zip(predictors, members, strict=True)]
-    predictions = np.empty_like(parts[0], shape=(len(rows), *parts[0].shape[1:]))
-    predictions[np.concatenate(members)] = np.concatenate(parts)
-    return predictions
+def _order_spread(rows: Rows) -> float:
+    orders = np.ones(1) if rows.revenue is None else rows.revenue[rows.bought]
+    return float((orders**2).mean() / orders.mean() ** 2) if orders.mean() else 1.0

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, Protocol
 
 import numpy as np
 
-from truelift.arrays import Array
+from truelift.arrays import Array, by_column
 from truelift.display import Block, Shown
 from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
-from truelift.encoding.rows import FOLDS, Rows
+from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, counted, expect, quoted
 from truelift.files import PathLike
 from truelift.means import BY_ORDER, ENGAGED_PART, YES_OR_NO, Means
-from truelift.models.method import Method, Predictor, Ranking, by_fold, cross_fit, in_chunks
+from truelift.models.folds import Fitted, by_fold, cross_fit, in_chunks
 from truelift.models.orders import OrderValues
 from truelift.models.payouts import Payouts
 from truelift.models.unlearned import Unlearned
@@ -25,40 +26,49 @@ from truelift.models.watermark import Watermark
 from truelift.spelling import ages
 from truelift.storage import archive
 
+Ranking = Literal["profit", "uplift", "purchase"]
+
+
+class Predictor(Protocol):
+    def predict(self, x: Features) -> Means:
+        """Valid means for every row."""
+
 
 @dataclass(frozen=True)
 class Fold:
     """What was learned without one fold of the log."""
 
-    chances: Predictor
-    orders: OrderValues | None
+    predictor: Predictor
+    orders: OrderValues | None = None
 
     def __call__(self, x: Features) -> Array:
         """The values of `Means`."""
-        means = self.chances.predict(x).means()
+        means = self.predictor.predict(x)
         return (means.with_orders(*self.orders(x)) if self.orders else means).values
 
 
-def learn_folds(method: Method, rows: Rows, layout: Layout) -> list[Fold]:
-    """For each fold, the chances and any order values, learned from the other folds."""
-    orders: list[OrderValues | None] = [None] * FOLDS
-    if rows.revenue is not None:
-        orders[:] = cross_fit(
-            lambda training, rng: OrderValues.learn(training, layout, rng),
-            rows,
-            layout.seed,
-            "Learning order values",
-        )
-    return list(map(Fold, method.learn_folds(rows, layout), orders))
+def with_orders(predictors: Sequence[Predictor], rows: Rows, layout: Layout) -> list[Fold]:
+    """Each fold's predictor and, where the log has revenue, its order values."""
+    if rows.revenue is None:
+        return list(map(Fold, predictors))
+    return list(map(Fold, predictors, cross_fit(OrderValues.learn, rows, layout, "Learning order values")))
 
 
 @dataclass(frozen=True, repr=False)
 class Model(Shown):
     """A method fitted to a campaign, once for each fold. Make one with `fit` or `load`.
 
-    `arm_rows` counts the log's rows in each arm. `order_spread` is the mean square of an order's
-    value over the square of its mean. `payouts` corrects a plan's spend, and `watermark` recognises
-    the log; a format 1 file has neither.
+    Attributes:
+        method: The method's name.
+        ranking: What a plan ranks rows by: `profit` or, for the papers' baselines, `uplift` or `purchase`.
+        arm_rows: The log's rows in each arm, the control first.
+        order_spread: The mean square of an order's value over the square of its mean.
+        payouts: Corrects a plan's spend. A format 1 file has none.
+        watermark: Recognises the log after an edit. A format 1 file has none.
+
+    Examples:
+        >>> model.offers, "channel" in model.features
+        (['coupon'], True)
     """
 
     method: str
@@ -101,30 +111,34 @@ class Model(Shown):
         return self if as_of is None else replace(self, layout=self.layout.at(ages.as_of_text(as_of)))
 
     @cached_property
-    def fits(self) -> list[Callable[[Features], Array]]:
-        """Each fold's predictions, which take a value that it never learned as an average one."""
-        unlearned = Unlearned.of(self.layout.encoder)
-        return [unlearned.averaging(fold) for fold in self.folds]
+    def _unlearned(self) -> Unlearned:
+        return Unlearned.of(self.layout.encoder)
+
+    def _mean_of(self, folds: Sequence[Fold]) -> Fitted:
+        """The mean of some folds' predictions, taking a value that was never learned as an average one."""
+
+        def mean(x: Features) -> Array:
+            total = folds[0](x)
+            for fold in folds[1:]:
+                total += fold(x)
+            return total / len(folds)
+
+        return lambda x: self._rounded(self._unlearned.averaged(mean, Features(by_column(x.bins).T, x.ids)))
 
     def predict(self, x: Features) -> Means:
         """For new rows, once encoded: the mean of the folds' predictions."""
         expect(x, Features, "To score a table, call score(model, table).")
-
-        def mean_of_folds(part: Features) -> Array:
-            first, *others = (fit(part) for fit in self.fits)
-            return self._rounded(sum(others, first) / len(self.folds)).values
-
-        return Means(self.quantities, in_chunks(mean_of_folds, x))
+        return Means(self.quantities, in_chunks(self._mean_of(self.folds), x))
 
     def held_out(self, rows: Rows) -> Means:
         """For rows of a log: each from the fit that cannot have seen it."""
-        return self._rounded(by_fold(self.fits, rows))
+        return Means(self.quantities, by_fold([self._mean_of([fold]) for fold in self.folds], rows))
 
     def by_fit(self, x: Features) -> list[Means]:
         """Each fold's own predictions for the same rows."""
-        return [self._rounded(in_chunks(fit, x)) for fit in self.fits]
+        return [Means(self.quantities, in_chunks(self._mean_of([fold]), x)) for fold in self.folds]
 
-    def _rounded(self, values: Array) -> Means:
+    def _rounded(self, values: Array) -> Array:
         """To 30 bits. That drops what varies with the size of a batch, so equal rows stay equal.
 
         An engaged part and the rest are rounded apart, so that neither goes below zero.
@@ -140,7 +154,7 @@ class Model(Shown):
         bits &= ~np.uint64(2**23 - 1)
         for whole, part in pairs:
             whole += part
-        return means
+        return values
 
     def save(self, path: PathLike) -> None:
         """Write the model file, whole or not at all."""
@@ -165,5 +179,17 @@ def fitted(model: Model) -> Model:
 
 
 def load(path: PathLike) -> Model:
-    """Open a model file. Nothing in it is ever run."""
+    """Open a model file. Nothing in it is ever run.
+
+    Args:
+        path: A file that `Model.save` or the command wrote, in this release or an earlier one.
+
+    Returns:
+        The model.
+
+    Examples:
+        >>> model.save("model.truelift")
+        >>> tl.load("model.truelift").offers
+        ['coupon']
+    """
     return archive.read(path, "model", Model)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,25 +11,29 @@ from truelift.arrays import Array
 from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
-from truelift.models.engine.problem import Head, Problem
-from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
+from truelift.models.engine.priors import EFFORTS
+from truelift.models.engine.problem import Head, Problem, loadings
+from truelift.models.engine.stages import Stages, Training, fit_stages
+from truelift.models.response import by_offer
 
 _LEAST_ORDERS = 10
 
 
-def _loadings(offers: int) -> Array:
-    """For each arm and engagement: a common head, one for being sent, one for engaging, one each offer."""
-    arm, engaged = np.indices((offers + 1, 2)).reshape(2, -1)
-    own = [engaged * (arm == offer) for offer in range(1, offers + 1) if offers > 1]
-    return np.column_stack([np.ones_like(arm), arm > 0, engaged, *own]).astype(np.float32)
+def _heads(arm: Array, engaged: Array, offers: int) -> list[Head]:
+    return [
+        Head("order", np.ones(len(arm)), rank=0),
+        Head("sent", arm > 0, sparse=True),
+        Head("engaged", engaged, sparse=True),
+        *(Head(f"engaged {a}", engaged & rows, sparse=True) for a, rows in by_offer(arm, offers).items()),
+    ]
 
 
 @dataclass(frozen=True)
 class OrderValues:
-    """The mean order, times a learned factor for each row and cell."""
+    """The mean order, times a learned factor for each row, arm and engagement."""
 
     mean: float
-    stack: Stack | None
+    stages: Stages | None
     offers: int
 
     @classmethod
@@ -39,15 +44,18 @@ class OrderValues:
         if len(orders) < _LEAST_ORDERS or mean <= 0:
             return cls(mean, None, offers)
         relative = (revenue.clip(min=0) / mean).astype(np.float32)
-        loading = _loadings(offers)[2 * orders.arm + orders.engaged].T
-        heads = [Head(rank=0), *[Head(doubted=True)] * (len(loading) - 1)]
-        weight = (orders.weight / max(float(relative.var()), 0.01)).astype(np.float32)
-        data, problem = (Training.of(layout.encoder, orders.x), Problem(heads, loading, relative, weight))
-        return cls(mean, fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0], offers)
+        weight = orders.weight / max(float(relative.var()), 0.01)
+        problem = Problem.of(_heads(orders.arm, orders.engaged, offers), relative, weight)
+        fit = fit_stages(Training.of(layout.encoder, orders.x), problem, EFFORTS["normal"], rng, last=True)
+        return cls(mean, fit.stages, offers)
+
+    @cached_property
+    def _loadings(self) -> Array:
+        engaged, arm = np.indices((2, 1 + self.offers)).reshape(2, -1)
+        return loadings(_heads(arm, engaged == 1, self.offers)).T.astype(float)
 
     def __call__(self, x: Features) -> tuple[Array, Array]:
         """An order's value in each arm, when the offer is ignored and when it is used."""
-        loadings = _loadings(self.offers)
-        logs = self.stack(x)[0] @ loadings.T if self.stack else np.zeros((len(x), len(loadings)))
-        values = self.mean * np.exp(logs.clip(-5, 5))
-        return values[:, 0::2], values[:, 1::2]
+        heads = self.stages(x)[0] if self.stages else np.zeros((len(x), self._loadings.shape[1]))
+        values = self.mean * np.exp((self._loadings @ heads.T).clip(-5, 5))
+        return values[: 1 + self.offers].T, values[1 + self.offers :].T

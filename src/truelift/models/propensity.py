@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
+from scipy.special import expit
 
 from truelift.arrays import Array
 from truelift.checks import checks
@@ -13,9 +15,10 @@ from truelift.encoding.features import Encoder, Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice, quoted
-from truelift.models.engine.problem import Head, Problem, sigmoid
-from truelift.models.engine.stack import EFFORTS, Stack, Training, fit_stack
-from truelift.models.method import by_fold, cross_fit, in_chunks, seeded
+from truelift.models.engine.priors import EFFORTS, ID_RANK
+from truelift.models.engine.problem import Head, Problem
+from truelift.models.engine.stages import Stages, Training, fit_stages
+from truelift.models.folds import by_fold, cross_fit, in_chunks, seeded
 
 SUPPORT = 0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 _DETERMINED = 0.99
@@ -26,27 +29,24 @@ _TRIAL_ROWS = 150_000
 class Propensity:
     """For each arm in turn, the chance of a later arm among rows that reached this one.
 
-    With no `stacks`, every row has the arms' `shares`.
+    With no `stages`, every row has the arms' `shares`.
     """
 
     shares: Array
-    stacks: list[Stack]
+    stages: list[Stages]
 
     @classmethod
     def learn(cls, rows: Rows, encoder: Encoder, shares: Array, rng: np.random.Generator) -> Propensity:
-        data, weight = Training.of(encoder, rows.x), rows.weight.astype(np.float32)
-        problems = [
-            Problem([Head(rank=12)], (rows.arm >= arm)[None].astype(np.float32), rows.arm > arm, weight)
-            for arm in range(len(shares) - 1)
-        ]
-        return cls(
-            shares, [fit_stack(data, problem, EFFORTS["normal"], rng, last=True)[0] for problem in problems]
-        )
+        data, stages = Training.of(encoder, rows.x), []
+        for arm in range(len(shares) - 1):
+            problem = Problem.of([Head("onward", rows.arm >= arm, rank=ID_RANK)], rows.arm > arm, rows.weight)
+            stages.append(fit_stages(data, problem, EFFORTS["normal"], rng, last=True).stages)
+        return cls(shares, stages)
 
     def __call__(self, x: Features) -> Array:
-        if not self.stacks:
+        if not self.stages:
             return np.tile(self.shares, (len(x), 1))
-        onward = np.hstack([sigmoid(stack(x)[0]) for stack in self.stacks]).cumprod(axis=1)
+        onward = np.hstack([expit(stages(x)[0]) for stages in self.stages]).cumprod(axis=1)
         return -np.diff(onward, prepend=1, append=0)
 
 
@@ -60,20 +60,20 @@ class Assignment:
     @property
     def kind(self) -> str:
         """`stated`, `random` (no feature bears on the arm) or `learned`."""
-        return "stated" if self.folds is None else "learned" if self.folds[0].stacks else "random"
+        return "stated" if self.folds is None else "learned" if self.folds[0].stages else "random"
 
     @classmethod
     def learn(cls, rows: Rows, layout: Layout) -> Assignment:
         shares = arm_shares(rows, layout)
 
-        def learn(training: Rows, rng: np.random.Generator) -> Propensity:
+        def learn(training: Rows, layout: Layout, rng: np.random.Generator) -> Propensity:
             return Propensity.learn(training, layout.encoder, shares, rng)
 
-        return cls(shares, cross_fit(learn, rows, layout.seed, "Learning who was sent the offer"))
+        return cls(shares, cross_fit(learn, rows, layout, "Learning who was sent the offer"))
 
     def apply(self, rows: Rows) -> Rows:
         """The rows with their held-out propensities."""
-        return rows if self.folds is None else replace(rows, propensity=by_fold([*self.folds], rows))
+        return rows if self.folds is None else replace(rows, propensity=by_fold(self.folds, rows))
 
 
 def supported(rows: Rows, shares: Array) -> Array:
@@ -115,7 +115,7 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
             f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
             "that is how the offer was assigned, the next campaign needs a random holdout."
         )
-    if trial and trial.stacks and separation > 0.51:
+    if trial and trial.stages and separation > 0.51:
         names = checks.likeliest_deciders(layout, rows, treated)
         if layout.encoder.binned and (names := [name for name in names if name not in covariates]):
             notice(
@@ -136,14 +136,16 @@ def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]
     rng = seeded(layout.seed)
     some = rng.random(len(rows)) * len(rows) < _TRIAL_ROWS
     trial = Propensity.learn(rows[some & (rows.fold != 0)], layout.encoder, shares, rng)
-    held = rows[some & (rows.fold == 0)]
-    chances = in_chunks(trial, held.x)
-    gain = held.weight * np.log(chances[np.arange(len(held)), held.arm].clip(min=1e-9) / shares[held.arm])
-    gain = np.bincount(held.cluster_number, gain)
+    held_out = rows[some & (rows.fold == 0)]
+    chances = in_chunks(trial, held_out.x)
+    gain = held_out.weight * np.log(
+        chances[np.arange(len(held_out)), held_out.arm].clip(min=1e-9) / shares[held_out.arm]
+    )
+    gain = np.bincount(held_out.cluster_number, gain)
     if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (layout.encoder.indexed and not some.all()):
         trial = Propensity(shares, [])
-        chances = trial(held.x)
-    return trial, replace(held, propensity=chances)
+        chances = trial(held_out.x)
+    return trial, replace(held_out, propensity=chances)
 
 
 def arm_shares(rows: Rows, layout: Layout) -> Array:
@@ -152,7 +154,6 @@ def arm_shares(rows: Rows, layout: Layout) -> Array:
 
 
 def auc(scores: Array, positive: Array) -> float:
-    """The chance that a positive row outscores a negative one."""
-    negatives = np.sort(scores[~positive])
-    below = negatives.searchsorted(scores[positive]) + negatives.searchsorted(scores[positive], "right")
-    return float(below.mean() / 2 / len(negatives))
+    """Mann and Whitney's statistic, from ranks. Importing scikit-learn's would take most of a second."""
+    ranks, positives = pl.Series(scores).rank().to_numpy(), np.count_nonzero(positive)
+    return float((ranks[positive].mean() - (positives + 1) / 2) / (len(scores) - positives))

@@ -6,117 +6,121 @@
     P(buy | sent, engaged)  = sigmoid(base + direct + gain)
 
 With `direct = 0` this is the five strata: those who ignore the offer buy less only because the
-keener buyers engaged. `direct` is whatever the message does by itself, and is doubted. With several
+keener buyers engaged. `direct` is whatever the message does by itself, and has a sparse prior. With several
 offers, `take`, `gain` and `direct` are each a shared function plus one for each offer.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
-from truelift.arrays import Array
-from truelift.encoding.features import Encoder, Features
+from truelift.arrays import Array, by_column, compiled
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
-from truelift.five_strata import Chances
-from truelift.models.engine.problem import Head, Problem, sigmoid
-from truelift.models.engine.stack import EFFORTS, Effort, Stack, Training, fit_stack
-
-MAIN, DOUBTED = Head(rank=12), Head(doubted=True)
-
-
-def _by_offer(arm: Array, offers: int) -> list[Array]:
-    return [arm == offer for offer in range(1, offers + 1) if offers > 1]
+from truelift.means import YES_OR_NO, Means
+from truelift.models.engine.priors import EFFORTS, ID_RANK, Effort
+from truelift.models.engine.problem import Head, Problem, loadings
+from truelift.models.engine.stages import Stages, Training, fit_stages
 
 
-def taking(arm: Array, offers: int) -> Array:
-    """The loadings of `take`."""
-    return np.array([arm > 0, *_by_offer(arm, offers)], np.float32)
+def by_offer(arm: Array, offers: int) -> dict[int, Array]:
+    """The rows of each offer, where there are several to tell apart."""
+    return {offer: arm == offer for offer in range(1, offers + 1) if offers > 1}
 
 
-def buying(arm: Array, engaged: Array, k: Array | None, offers: int) -> Array:
-    """The loadings of `base`, `gain` and, where people can ignore the offer, `direct` and `selection`."""
-    sent, own = arm > 0, _by_offer(arm, offers)
-    loading = [np.ones(len(arm)), engaged]
-    loading += [] if k is None else [sent]
-    loading += [engaged & each for each in own]
-    loading += [] if k is None else [*own, -k * (sent & ~engaged)]
-    return np.array(loading, np.float32)
+def taking(arm: Array, offers: int) -> list[Head]:
+    offer_heads = [Head(f"take {offer}", rows) for offer, rows in by_offer(arm, offers).items()]
+    return [Head("take", arm > 0, rank=ID_RANK), *offer_heads]
+
+
+def buying(arm: Array, engaged: Array, k: Array | None, offers: int) -> list[Head]:
+    """Without `k`, nobody can ignore the offer."""
+    sent, arms = arm > 0, by_offer(arm, offers).items()
+    base, gain = Head("base", np.ones(len(arm)), rank=ID_RANK), Head("gain", engaged, rank=ID_RANK)
+    gains = [Head(f"gain {offer}", engaged & rows) for offer, rows in arms]
+    if k is None:
+        return [base, gain, *gains]
+    direct, selection = Head("direct", sent, sparse=True), Head("selection", -k * (sent & ~engaged))
+    directs = [Head(f"direct {offer}", rows, sparse=True) for offer, rows in arms]
+    return [base, gain, direct, *gains, *directs, selection]
 
 
 @dataclass(frozen=True)
 class Response:
-    """The fitted functions, as chances.
+    """The fitted functions.
 
     `context` describes user-item pairs for the others: whether they buy when they ignore the offer,
     whether they buy unsent, and how much of their buying the offer accounts for.
     """
 
-    context: list[Stack]
-    take: Stack | None
-    buy: Stack
+    context: list[Stages]
+    take: Stages | None
+    buy: Stages
     offers: int
 
     @classmethod
     def learn(
-        cls,
-        rows: Rows,
-        encoder: Encoder,
-        offers: int,
-        engagement: bool,
-        effort: Effort,
-        rng: np.random.Generator,
+        cls, rows: Rows, layout: Layout, rng: np.random.Generator, effort: Effort = EFFORTS["fast"]
     ) -> Response:
-        data, weight, sent = (Training.of(encoder, rows.x), rows.weight.astype(np.float32), rows.arm > 0)
-        context, take, k = [], None, None
-        ignored = sent & ~rows.engaged
+        data, offers, sent = Training.of(layout.encoder, rows.x), len(layout.arms.offers), rows.arm > 0
+        context, take, k, ignored = [], None, None, sent & ~rows.engaged
         questions = (ignored, rows.bought), (~sent, rows.bought), (rows.bought & ~ignored, sent)
         for among, answer in questions if data.paired else ():
             if among.any():
-                problem = Problem([MAIN], among[None].astype(np.float32), answer, weight)
-                stack, data, _ = fit_stack(data, problem, EFFORTS["fast"], rng)
-                context.append(stack)
-        each = len(_by_offer(rows.arm[:0], offers))
-        if engagement:
-            problem = Problem([MAIN, *[Head()] * each], taking(rows.arm, offers), rows.engaged, weight)
-            take, data, f = fit_stack(data, problem, effort, rng)
-            k = sigmoid((f.T * problem.loading).sum(axis=0))
-        heads = [
-            MAIN,
-            MAIN,
-            *[DOUBTED] * engagement,
-            *[Head()] * each,
-            *[*[DOUBTED] * each, Head()] * engagement,
-        ]
-        problem = Problem(heads, buying(rows.arm, rows.engaged, k, offers), rows.bought, weight)
-        return cls(context, take, fit_stack(data, problem, effort, rng, last=True)[0], offers)
+                problem = Problem.of([Head("context", among, rank=ID_RANK)], answer, rows.weight)
+                stages, data, _ = fit_stages(data, problem, EFFORTS["fast"], rng)
+                context.append(stages)
+        if layout.roles.engagement:
+            problem = Problem.of(taking(rows.arm, offers), rows.engaged, rows.weight)
+            take, data, heads = fit_stages(data, problem, effort, rng)
+            k = expit((heads.T * problem.loading).sum(axis=0))
+        problem = Problem.of(buying(rows.arm, rows.engaged, k, offers), rows.bought, rows.weight)
+        return cls(context, take, fit_stages(data, problem, effort, rng, last=True).stages, offers)
 
     @cached_property
-    def _loadings(self) -> tuple[Array, Array, Array]:
+    def _loadings(self) -> list[Array]:
         """For each offer: of taking it, of buying without using it (less `selection`), and with."""
         arm, k = np.arange(1, self.offers + 1), np.zeros(self.offers) if self.take else None
-        return (
-            taking(arm, self.offers),
-            buying(arm, arm < 0, k, self.offers),
-            buying(arm, arm > 0, k, self.offers),
-        )
+        heads = taking(arm, self.offers), *(buying(arm, used, k, self.offers) for used in (arm < 0, arm > 0))
+        return [loadings(part).astype(float) for part in heads]
 
-    def predict(self, x: Features) -> Chances:
-        takes, ignores, engages = self._loadings
-        for stack in self.context:
-            _, x = stack(x)
+    def predict(self, x: Features) -> Means:
+        for stages in self.context:
+            _, x = stages(x)
+        take = np.empty((len(x), 0))
         if self.take:
-            f, x = self.take(x)
-            k = sigmoid(f @ takes)
-        else:
-            k = np.ones((len(x), 1))
-        f, _ = self.buy(x)
-        chances = sigmoid(np.concatenate([f[:, :1], f @ ignores - k * f[:, -1:], f @ engages], axis=1))
-        mu0, ignoring, engaging = (
-            chances[:, :1],
-            chances[:, 1 : 1 + self.offers],
-            chances[:, 1 + self.offers :],
-        )
-        return Chances(mu0, (1 - k) * ignoring, k * (1 - engaging), k * engaging)
+            take, x = self.take(x)
+        return Means(YES_OR_NO, _means(by_column(take), by_column(self.buy(x)[0]), *self._loadings).T)
+
+
+@compiled
+def _means(take: Array, buy: Array, taking: Array, ignoring: Array, engaging: Array) -> Array:
+    """The four equations, from heads shaped (heads, rows). With no `take` heads, everyone engages."""
+
+    def link(heads: Array, loading: Array, offer: int, row: int) -> float:
+        total = 0.0
+        for head in range(len(heads)):
+            total += heads[head, row] * loading[head, offer]
+        return total
+
+    def logistic(z: float) -> float:
+        return 1 / (1 + math.exp(-z))
+
+    means = np.zeros((3, 1 + taking.shape[1], buy.shape[1]))
+    engaged, outcome, engaged_outcome = means[0], means[1], means[2]
+    for row in range(buy.shape[1]):
+        outcome[0, row] = logistic(buy[0, row])
+        for offer in range(taking.shape[1]):
+            k = logistic(link(take, taking, offer, row)) if len(take) else 1.0
+            if_ignored = logistic(link(buy, ignoring, offer, row) - k * buy[-1, row])
+            if_engaged = logistic(link(buy, engaging, offer, row))
+            engaged[1 + offer, row] = k
+            engaged_outcome[1 + offer, row] = k * if_engaged
+            outcome[1 + offer, row] = (1 - k) * if_ignored + k * if_engaged
+    return means

@@ -17,9 +17,10 @@ from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows
 from truelift.encoding.survey import Survey
 from truelift.feedback import InputError
-from truelift.models.auto import Auto
-from truelift.models.model import Fold, Model, fitted, learn_folds
+from truelift.models.folds import cross_fit
+from truelift.models.model import Fold, Model, fitted, with_orders
 from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
+from truelift.models.response import Response
 from truelift.spelling.values import Reading
 from truelift.tables.table import Source
 
@@ -79,7 +80,7 @@ class Study:
         checks.check_size(log)
         rows = _counted_as_buyers(log.adjusted_rows)
         study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))
-        learned = bool(study.trial and (study.trial.stacks or log.covariates.columns))
+        learned = bool(study.trial and (study.trial.stages or log.covariates.columns))
         unused.check_spare(log, lambda: study.propensity, learned=learned)
         return study
 
@@ -87,7 +88,7 @@ class Study:
     def assignment(self) -> Assignment:
         """This log's own. Another log may have been assigned otherwise."""
         layout, rows = self.log.adjusted_layout, _counted_as_buyers(self.log.adjusted_rows)
-        if self.trial and (self.trial.stacks or self.log.covariates.columns):
+        if self.trial and (self.trial.stages or self.log.covariates.columns):
             return Assignment.learn(rows, layout)
         return Assignment(arm_shares(rows, layout), [self.trial] * FOLDS if self.trial else None)
 
@@ -101,7 +102,8 @@ class Study:
         """Where there are covariates, fits that use them. Otherwise the model itself corrects the scores."""
         if not self.log.covariates.columns:
             return None
-        return learn_folds(Auto("fast"), _counted_as_buyers(self.log.adjusted_rows), self.log.adjusted_layout)
+        rows, layout = _counted_as_buyers(self.log.adjusted_rows), self.log.adjusted_layout
+        return with_orders(cross_fit(Response.learn, rows, layout, "Fitting"), rows, layout)
 
     def training_rows(self, *, with_propensity: bool) -> Rows:
         """The rows for a model that knows the features alone.

@@ -1,18 +1,18 @@
 """The best offers under shared limits.
 
-Money has a `shadow_price` and a place on the list has a `threshold`: the multipliers of the linear programme. A
-row takes the offer with the highest `gain - shadow_price * spend`, if that clears the threshold. Both are found
-from totals over the shards, so the answer is global and exact however the rows are split.
+Each limit has a multiplier in the linear programme: money a `shadow_price`, and a place on the list a
+`threshold`. A row takes the offer with the highest `gain - shadow_price * spend`, if that clears the
+threshold. Both come from totals over the shards, so the answer is exact however the rows are split.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from truelift.arrays import Array
 from truelift.encoding.rows import PERSON
@@ -24,13 +24,14 @@ from truelift.policy.candidates import Candidates, Usage, eligible, offer_type, 
 from truelift.policy.selection import first_left_out, worths
 from truelift.spelling import values
 from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, unpack
+from truelift.tables.table import Source
 
 _SAMPLE_ROWS, _MARGIN = 40_000, 1.05
 
 
 @dataclass(frozen=True)
 class Cutoff:
-    """A plan's multipliers. Of exact twins that sit on the threshold, those whose draw is above `tie_break` are sent."""
+    """A plan's multipliers. Of exact twins at the threshold, those who draw above `tie_break` are sent."""
 
     shadow_price: float = 0.0
     threshold: float = 0.0
@@ -46,7 +47,7 @@ class Cutoff:
         return decide(sends, self.shadow_price, self.threshold, self.tie_break, per_user)
 
     def centred(self, contest: Shards) -> Cutoff:
-        """With the threshold halfway between the last row in and the first row out, so that neither sits on it."""
+        """With the threshold halfway between the last row in and the first out, so neither sits on it."""
         if self.tie_break < math.inf or not self.binds:
             return self
 
@@ -90,7 +91,7 @@ def solve(shards: Shards, limits: Limits, used: Usage | None = None, *, guessing
         if not low.shadow_price:
             return low
         low, guess = search.cutoff(0.0), guess / _MARGIN**2
-    high = search.cutoff(guess * _MARGIN or search.typical_price())
+    high = search.cutoff(guess * _MARGIN or search.typical_shadow_price())
     while not search.affordable(high) and high.shadow_price < 1e30:
         low, high = high, search.cutoff(4 * high.shadow_price)
     for _ in range(200):
@@ -146,7 +147,7 @@ class _Search:
         used = Usage(math.floor(self.used.sends * share), self.used.spend * share)
         return solve(LocalShards.of(some), self.limits.scaled(share), used, guessing=False).shadow_price
 
-    def typical_price(self) -> float:
+    def typical_shadow_price(self) -> float:
         def totals(frame: pl.DataFrame) -> Array:
             sends = Candidates.of(frame)
             return np.array([sends.gain.clip(min=0).sum(), sends.spend[sends.gain > 0].sum()])
@@ -175,23 +176,23 @@ class _Search:
         """
         per_user = self.limits.per_user
 
-        def split(frame: pl.DataFrame) -> tuple[Array, Array]:
+        def split(frame: pl.DataFrame) -> tuple[Array, Usage]:
+            """Which rows are undecided, and what the others use."""
             sends = Candidates.of(frame)
-            ends = sends.best(low.shadow_price, per_user), sends.best(high.shadow_price, per_user)
+            ends = [sends.best(cutoff.shadow_price, per_user) for cutoff in (low, high)]
             corners = np.array(
-                [
-                    offer * (worth > threshold)
-                    for offer, worth in ends
-                    for threshold in (low.threshold, high.threshold)
-                ]
+                [offer * (worth > end.threshold) for offer, worth in ends for end in (low, high)]
             )
             undecided = (corners != corners[0]).any(axis=0)
             if per_user:
                 undecided = np.isin(np.asarray(sends.person), np.asarray(sends.person)[undecided])
-            settled = sends.usage(corners[0] * ~undecided)
-            return undecided, np.array([settled.sends, settled.spend, undecided.sum()])
+            return undecided, sends.usage(corners[0] * ~undecided)
 
-        sends, spend, rows = self.shards.total(lambda frame: split(frame)[1])
+        def totals(frame: pl.DataFrame) -> Array:
+            undecided, settled = split(frame)
+            return np.array([settled.sends, settled.spend, undecided.sum()])
+
+        sends, spend, rows = self.shards.total(totals)
         if rows > 0.7 * self.rows:
             return self
         left = self.shards.map(lambda frame: frame.filter(split(frame)[0]))
@@ -199,7 +200,14 @@ class _Search:
         return _Search(left, self.limits, self.used + Usage(sends, spend), rows)
 
 
-def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None, seed: int = 0) -> Array:
+def allocate(
+    profit: ArrayLike,
+    budget: Budget,
+    *,
+    spend: ArrayLike | None = None,
+    user: Source = None,
+    seed: int = 0,
+) -> Array:
     """The most profitable sends within a budget, from anyone's scores.
 
     Args:
@@ -211,6 +219,10 @@ def allocate(profit: Any, budget: Budget, *, spend: Any = None, user: Any = None
 
     Returns:
         Each row's offer, numbered from 1, or 0 for no send.
+
+    Examples:
+        >>> tl.allocate([3.0, -1.0, 2.0, 0.5], tl.Budget(count=2)).tolist()
+        [1, 0, 1, 0]
     """
     if (spend is None and budget.on_money) or (user is None and budget.per_user):
         raise InputError("Give spend= for a limit on money, and user= for a limit for each user.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -71,7 +70,7 @@ class Audience:
     Attributes:
         scored: The columns that `Prospects.of` reads, and the ids.
         people: How many people the table's rows stand for.
-        sample: Some raw rows, drawn and ordered at random.
+        sample: Some raw rows, drawn and ordered at random, with the columns that `Features.of` reads.
     """
 
     table: Table
@@ -133,7 +132,8 @@ class _Scoring:
 
         # Any row of the final sample passes this test, whatever the table's length turns out to be.
         draw = uniform(row, 0, "sample")
-        sample = frame.with_columns(pl.Series(_DRAW, draw)).filter(draw * row < self.sample_rows)
+        sample = frame.with_columns(pl.Series(_DRAW, draw)).filter(drawn := draw * row < self.sample_rows)
+        sample = sample.with_columns(x[drawn].packed())
         summaries = [
             pl.Series(_PEOPLE, [float(frame[WEIGHT].sum() if weighted else len(frame))]),
             pl.Series(_UNFAMILIAR, [layout.encoder.unfamiliar(x).tolist()], pl.List(pl.Int64)),
@@ -169,7 +169,7 @@ def _say_unfamiliar(counts: dict[str, int]) -> None:
         )
 
 
-def output(frame: pl.DataFrame, ids: list[str], columns: Mapping[str, Any]) -> pl.DataFrame:
+def output(frame: pl.DataFrame, ids: list[str], columns: Mapping[str, Array | pl.Series]) -> pl.DataFrame:
     """`row`, the ids as they were read, then the columns. An id named like one of those gains `_id`."""
     named = [frame[n].alias(f"{n}_id" if n == "row" or n in columns else n) for n in ids]
     results = [pl.Series(name, column, nan_to_null=True) for name, column in columns.items()]
@@ -183,7 +183,7 @@ def save(shards: Shards, path: PathLike, table: Table) -> None:
     write_table(shards, path)
 
 
-def hand_over(shards: Shards, table: Table, out: PathLike | None) -> Any:
+def hand_over(shards: Shards, table: Table, out: PathLike | None) -> Source:
     """The rows as the caller's kind of table or, with `out`, streamed to that file."""
     return shards.deliver(table.kind) if out is None else save(shards, out, table)
 
@@ -196,12 +196,26 @@ def score(
     as_of: str | dt.date | None = None,
     accept_shift: bool = False,
     reading: Reading | None = None,
-) -> Any:
-    """Each row's strata, uplift and rates, as the caller's kind of table (polars for a path).
+) -> Source:
+    """Each row's strata, uplift and rates.
 
     With several offers the plain columns are for the `offer` with the most uplift, and every offer
-    also has its own, such as `uplift_off10`. With `out`, the rows stream to that file instead.
-    The other arguments are those of `plan`.
+    also has its own, such as `uplift_off10`.
+
+    Args:
+        model: A fitted model.
+        audience: The rows, with the model's features.
+        out: Stream the scores to this file, and return None.
+        as_of: The column or date from which ages are counted. By default, the log's.
+        accept_shift: Go on with an audience that looks broken.
+        reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        A row for each of the audience's, as the caller's kind of table (polars for a path).
+
+    Examples:
+        >>> tl.score(model, shop.audience).columns[:4]
+        ['row', 'customer', 'never_buyer', 'never_taker']
     """
     model = fitted(model).at(as_of)
     table = open_audience(model, audience, (), reading)
@@ -210,7 +224,9 @@ def score(
     def describe(frame: pl.DataFrame) -> pl.DataFrame:
         every = row_scores(unpack_means(frame))
         best = every["uplift"].argmax(axis=1) + 1
-        columns: dict[str, Any] = {name: of_offer(matrix, best) for name, matrix in every.items()}
+        columns: dict[str, Array | pl.Series] = {
+            name: of_offer(matrix, best) for name, matrix in every.items()
+        }
         if len(offers) > 1:
             columns["offer"] = pl.Series(offers).gather(best - 1)
             for a in np.argsort(offers):

@@ -20,6 +20,10 @@ class Budget:
         per_user: At most this many offers to one user.
         min_roi: Only sends whose profit is at least this many times their spend.
         overspend_risk: Plan below `spend`, so that the chance of really spending more is this.
+
+    Examples:
+        >>> tl.plan(model, shop.audience, coupon, tl.Budget(share=0.3, spend=100)).spend <= 100
+        True
     """
 
     share: float | None = None

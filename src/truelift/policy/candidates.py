@@ -1,10 +1,9 @@
-"""Each row's possible sends, with ties broken and the best of them at a price on money."""
+"""Each row's possible sends, with ties broken and the best of them at a shadow price on money."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -26,17 +25,19 @@ def rounded(gain: Array) -> Array:
 
 def untied(gain: Array, keys: Array, seed: int) -> Array:
     """Gains that differ, though by too little to reorder any two that were not equal."""
-    gain, tie_break = rounded(gain), uniform(mix(keys[:, None], np.arange(gain.shape[1])), seed, "ties")
-    return gain + abs(gain) * 2.0**-24 * tie_break
+    gain, draws = rounded(gain), [uniform(mix(keys, offer), seed, "ties") for offer in range(gain.shape[1])]
+    return gain + abs(gain) * 2.0**-24 * np.array(draws).T
 
 
 def of_offer(matrix: Array, offer: Array) -> Array:
-    """Each row's entry for its own offer, numbered from 1."""
+    """Each row's entry for the offer that it has, numbered from 1."""
     return matrix[:, 0] if matrix.shape[1] == 1 else matrix[np.arange(len(matrix)), offer - 1]
 
 
 def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:
     """The gains, with sends that break a limit on their own ruled out."""
+    if not budget.on_money:
+        return gain
     allowed = spend <= (math.inf if budget.spend is None else budget.spend)
     if budget.min_roi is not None:
         allowed &= profit >= budget.min_roi * spend
@@ -78,17 +79,17 @@ class Candidates:
         return cls(gain, spend, unpack(frame, ROW), person, weight)
 
     def frame(self) -> pl.DataFrame:
-        columns: dict[str, Any] = {ROW: self.row, PERSON: self.person, WEIGHT: self.weight}
+        columns: dict[str, Array | None] = {ROW: self.row, PERSON: self.person, WEIGHT: self.weight}
         for prefix, matrix in {GAIN: self.gain, SPEND: self.spend}.items():
             columns |= {f"{prefix}{a}": np.ascontiguousarray(column) for a, column in enumerate(matrix)}
         return pl.DataFrame({name: column for name, column in columns.items() if column is not None})
 
-    def best(self, price: float | Array, per_user: int | None) -> tuple[Array, Array]:
+    def best(self, shadow_price: float | Array, per_user: int | None) -> tuple[Array, Array]:
         """Each row's best offer (from 1) and its worth; minus infinity past the person's cap."""
-        worth = self.gain[0] - price * self.spend[0]
+        worth = self.gain[0] - shadow_price * self.spend[0]
         offer = np.ones(len(worth), offer_type(len(self.gain)))
         for a in range(1, len(self.gain)):
-            other = self.gain[a] - price * self.spend[a]
+            other = self.gain[a] - shadow_price * self.spend[a]
             np.maximum(offer, (other > worth) * offer.dtype.type(a + 1), out=offer)
             np.maximum(worth, other, out=worth)
         if per_user:
@@ -104,7 +105,7 @@ class Candidates:
         return Usage(float(self.weight[sent].sum()), float(self.weight[sent] @ spend))
 
 
-def offer_type(offers: int) -> type[np.signedinteger[Any]]:
+def offer_type(offers: int) -> type[np.int8 | np.int32]:
     """The smallest whole numbers that can name each offer."""
     return np.int8 if offers < 128 else np.int32
 

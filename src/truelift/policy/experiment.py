@@ -52,25 +52,22 @@ class Experiment:
         roles, per_user = model.layout.roles, valuation.budget.per_user
         seed = int(mix(hash_rows(np.array([model.arm_rows], "<i8")), valuation.seed)[0])
         by_cluster = bool(per_user or roles.cluster or not roles.user)
-        return (
-            cls(holdout, explore, len(model.offers), per_user, by_cluster, seed)
-            if holdout or explore
-            else None
-        )
+        experiment = cls(holdout, explore, len(model.offers), per_user, by_cluster, seed)
+        return experiment if holdout or explore else None
 
     def draw(self, prospects: Prospects) -> Draws:
         keys, people = prospects.key, prospects.person
         units = prospects.cluster if self.by_cluster else keys
-        lot = uniform(units, self.seed, "lot")
+        draws = uniform(units, self.seed, "lot")
         forced = (1 + uniform(keys, self.seed, "offer") * self.offers).astype(np.int8)
-        forced *= lot < self.explore
+        forced *= draws < self.explore
         explored = np.full(len(keys), float(self.explore))
         if self.per_user:
-            twins = mix(keys, place_within(keys, lot))  # Identical rows need draws of their own.
+            twins = mix(keys, place_within(keys, draws))  # Identical rows need draws of their own.
             forced *= place_within(people, uniform(twins, self.seed, "cap")) < self.per_user
             _, owner, sizes = np.unique(people, return_inverse=True, return_counts=True)
             explored *= np.minimum(1, self.per_user / sizes[owner])
-        return Draws(lot >= self.explore + self.holdout, forced, explored)
+        return Draws(draws >= self.explore + self.holdout, forced, explored)
 
     def propensities(self, draws: Draws, planned: Array) -> Array:
         """Each row's chance of each offer."""

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +22,6 @@ from truelift.feedback import InputError
 from truelift.files import PathLike
 from truelift.models.model import Model
 from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output, units_of
-from truelift.policy.candidates import of_offer, rounded
 from truelift.policy.rule import Decisions, Rule
 from truelift.policy.valuation import Prospects, money_in
 from truelift.spelling.values import Reading
@@ -35,7 +33,20 @@ _PLAIN = Reading(decimal=".")
 
 @dataclass(frozen=True)
 class Decision:
-    """`profit` and `spend` are expected if the offer is sent; without a send, for the best offer."""
+    """The decision for one row.
+
+    Attributes:
+        send: Whether to send.
+        offer: Which offer, or None.
+        profit: Expected if the offer is sent; without a send, for the best offer.
+        spend: The same, for its cost.
+
+    Examples:
+        >>> policy = tl.plan(model, shop.audience, coupon, tl.Budget(count=0)).freeze()
+        >>> decision = policy.decide(shop.audience.row(0, named=True))
+        >>> decision.send, decision.offer
+        (False, None)
+    """
 
     send: bool
     offer: str | None
@@ -52,18 +63,29 @@ class DrawnDecision(Decision):
 
 @dataclass(frozen=True, repr=False)
 class Policy(Shown):
-    """A model, and the rule by which its plan decided. Get one from `Plan.freeze`."""
+    """A model, and the rule by which its plan decided. Get one from `Plan.freeze` or `load_policy`.
+
+    Examples:
+        >>> policy = tl.plan(model, shop.audience, coupon, tl.Budget(count=50)).freeze()
+        >>> policy.apply(shop.audience)["send"].sum()
+        50
+    """
 
     model: Model
     rule: Rule
 
     def decide(
-        self, row: Mapping[str, Any], reading: Reading = _PLAIN, *, as_of: str | dt.date | None = None
+        self, row: Mapping[str, object], reading: Reading = _PLAIN, *, as_of: str | dt.date | None = None
     ) -> Decision:
         """The decision for one row, from a plain dict. It is what `apply` gives for that row.
 
         A row with no id is told from others like it by its place among this policy's calls, as it is in
-        a table by its position. `as_of` is the column or date for ages; by default, the plan's.
+        a table by its position.
+
+        Args:
+            row: The features and any amounts, by column name. None is a blank.
+            reading: Settles numbers and dates that are given as text.
+            as_of: The column or date from which ages are counted. By default, the plan's.
         """
         layout, valuation = self.model.at(as_of).layout, self.rule.valuation
         require(row, [*layout.encoder.inputs, *valuation.incentive.columns])
@@ -77,9 +99,8 @@ class Policy(Shown):
             self.model.predict(x), amounts, units[KEY], units[PERSON], units[CLUSTER], place
         )
         decisions = self.rule.decide(prospects)
-        _, profit, spend = _stakes(self.rule, prospects, decisions)
         label = valuation.offers[decisions.offer[0] - 1] if decisions.offer[0] else None
-        decided = label is not None, label, float(profit[0]), float(spend[0])
+        decided = label is not None, label, decisions.profit.item(), decisions.spend.item()
         if decisions.propensities is None:
             return Decision(*decided)
         return DrawnDecision(
@@ -94,17 +115,23 @@ class Policy(Shown):
         as_of: str | dt.date | None = None,
         accept_shift: bool = False,
         reading: Reading | None = None,
-    ) -> Any:
-        """The decision for each row of a table. With `out`, they stream to that file instead.
+    ) -> Source:
+        """The decision for each row of a table.
 
-        The other arguments are those of `plan`.
+        Args:
+            audience: The rows, with the model's features.
+            out: Stream the decisions to this file, and return None.
+            as_of: The column or date from which ages are counted. By default, the plan's.
+            accept_shift: Go on with an audience that looks broken.
+            reading: Settles what a file leaves ambiguous.
         """
         model, rule = self.model.at(as_of), self.rule
         table = open_audience(model, audience, rule.valuation.incentive.columns, reading)
         ids, spelling = identifiers(model, table), table.reading
 
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
-            return output(frame, ids, described(rule, Prospects.of(frame, rule.valuation, spelling))[1])
+            prospects = Prospects.of(frame, rule.valuation, spelling)
+            return output(frame, ids, described(rule.decide(prospects), rule.valuation.offers, prospects))
 
         scored = Audience.of(model, table, rule.valuation.incentive, accept_shift=accept_shift).scored
         return hand_over(scored.map(decide), table, out)
@@ -117,7 +144,8 @@ class Policy(Shown):
         cutoff, experiment = self.rule.cutoff, self.rule.experiment
         title = "Policy: send to nobody"
         if cutoff.threshold < np.inf:
-            title = f"Policy: send where profit - {figure(cutoff.shadow_price)} x spend > {figure(cutoff.threshold)}"
+            worth = f"profit - {figure(cutoff.shadow_price)} x spend"
+            title = f"Policy: send where {worth} > {figure(cutoff.threshold)}"
         if experiment:
             title += f", holding out {experiment.holdout:.1%} and exploring {experiment.explore:.1%}"
         return [Block(title), *self.model.blocks()]
@@ -127,26 +155,21 @@ class Policy(Shown):
         return itertools.count(1)
 
 
-def _stakes(rule: Rule, prospects: Prospects, decisions: Decisions) -> tuple[Array, Array, Array]:
-    """The offer to describe, which is the one sent or else the most profitable; and its profit and spend."""
-    money = rule.valuation.money(prospects.means, prospects.amounts)
-    shown = np.where(decisions.offer > 0, decisions.offer, money.profit.argmax(axis=1) + 1)
-    return shown, rounded(of_offer(money.profit, shown)), of_offer(money.spend, shown)
-
-
-def described(rule: Rule, prospects: Prospects) -> tuple[Array, dict[str, Any]]:
-    """The offer that describes each row, and the columns of its decision."""
-    decisions, offers = rule.decide(prospects), rule.valuation.offers
-    shown, profit, spend = _stakes(rule, prospects, decisions)
-    labels = pl.Series([None, *offers]).gather(decisions.offer)
-    columns = {"profit": profit, "spend": spend, "send": decisions.offer > 0, "offer": labels}
+def described(decisions: Decisions, offers: list[str], prospects: Prospects) -> dict[str, Array | pl.Series]:
+    """The columns of each row's decision."""
+    columns: dict[str, Array | pl.Series] = {
+        "profit": decisions.profit,
+        "spend": decisions.spend,
+        "send": decisions.offer > 0,
+        "offer": pl.Series([None, *offers]).gather(decisions.offer),
+    }
     if decisions.propensities is not None:
         names = [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
         columns |= dict(sorted(zip(names, decisions.propensities.T, strict=True)))
-    return shown, columns | ({} if prospects.weight is None else {"weight": prospects.weight})
+    return columns if prospects.weight is None else columns | {"weight": prospects.weight}
 
 
-def _refuse_stale_date(encoder: Encoder, row: Mapping[str, Any], reading: Reading) -> None:
+def _refuse_stale_date(encoder: Encoder, row: Mapping[str, object], reading: Reading) -> None:
     """One row cannot show a shift, but a date that has not come yet shows that the day has moved on."""
     for column in encoder.aged if encoder.inputs == encoder.names else ():
         day = day_of(column.name, row[column.name], reading)
@@ -157,12 +180,24 @@ def _refuse_stale_date(encoder: Encoder, row: Mapping[str, Any], reading: Readin
             )
 
 
-def _amount(name: str, value: Any, reading: Reading) -> Array:
+def _amount(name: str, value: object, reading: Reading) -> Array:
     if isinstance(value, Real) and 0 <= float(value) < np.inf:
         return np.array([value], float)
     return money_in(pl.Series(name, [value]), reading)
 
 
 def load_policy(path: PathLike) -> Policy:
-    """Open a policy file. Nothing in it is ever run."""
+    """Open a policy file. Nothing in it is ever run.
+
+    Args:
+        path: A file that `Policy.save` or the command wrote, in this release or an earlier one.
+
+    Returns:
+        The policy, with its model.
+
+    Examples:
+        >>> tl.plan(model, shop.audience, coupon).freeze().save("coupon.policy")
+        >>> tl.load_policy("coupon.policy").model.offers
+        ['coupon']
+    """
     return archive.read(path, "policy", Policy)

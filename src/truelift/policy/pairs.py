@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime as dt
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
@@ -43,6 +42,29 @@ def plan_pairs(
 
     Each column that the model needs comes from whichever table has it. The plan's table holds the
     chosen pairs alone, and `row` counts the pairs user by user. A budget's share is of all the pairs.
+
+    Args:
+        model: A model fitted with `user` (or `id`) and `item`.
+        users: One row for each user.
+        items: One row for each item.
+        incentive: A `Coupon` or `Cash`.
+        budget: The limits.
+        seed: Breaks ties.
+        as_of: The column or date from which ages are counted. By default, the log's.
+        accept_shift: Go on with an audience that looks broken.
+        reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        The plan.
+
+    Examples:
+        >>> from truelift.datasets.simulator import Scenario, simulate
+        >>> log = simulate(Scenario(6000, shape="ids", effect=2)).log
+        >>> roles = dict(treatment="arm", engagement="engaged", outcome="bought", user="user", item="item")
+        >>> users, items = log.select("user").unique(), log.select("item").unique()
+        >>> pairs_model = tl.fit(tl.Campaign(log, **roles))
+        >>> tl.plan_pairs(pairs_model, users, items, tl.Coupon(margin=1), tl.Budget(count=30)).sent
+        30
     """
     model = fitted(model).at(as_of)
     valuation, roles = Valuation.of(model, incentive, budget, seed), model.layout.roles
@@ -79,15 +101,16 @@ def _typed(model: Model, side: Table, needs: list[str], incentive: Incentive) ->
     """Numbers and dates are read once for each user and item, and not once for each pair."""
     encoder = model.layout.encoder
     kinds = dict.fromkeys(encoder.inputs, "date") | {c.name: c.kind for c in encoder.columns}
-    parsers, reading = {"number": values.numbers, "date": dates.moments, "age": dates.moments}, side.reading
-    names = [name for name in needs if side.has(name)]
-    typed: list[tuple[str, Any]] = [
-        (name, parsers[kinds[name]]) for name in names if kinds.get(name) in parsers
-    ]
-    typed += [(name, money_in) for name in names if name in incentive.columns and name not in kinds]
-    return side.read(names).map(
-        lambda f: f.with_columns(pl.Series(n, parse(f[n], reading)) for n, parse in typed)
-    )
+    names, reading = [name for name in needs if side.has(name)], side.reading
+
+    def typed(column: pl.Series) -> pl.Series:
+        if column.name in incentive.columns and column.name not in kinds:
+            return pl.Series(column.name, money_in(column, reading))
+        if kinds.get(column.name) in ("date", "age"):
+            return dates.moments(column, reading).alias(column.name)
+        return values.numbers(column, reading) if kinds.get(column.name) == "number" else column
+
+    return side.read(names).map(lambda frame: pl.DataFrame([typed(column) for column in frame]))
 
 
 def _crossed(model: Model, users: Table, items: Table, needs: list[str], incentive: Incentive) -> Table:
@@ -107,7 +130,7 @@ def _crossed(model: Model, users: Table, items: Table, needs: list[str], incenti
 
     columns = [name for name in needs if users.has(name) or items.has(name)]
     paths = [*users.paths, *items.paths]
-    table = Table(
+    return Table(
         f"{users.name} with {items.name}",
         columns,
         lambda w: LocalShards(lambda: frames(w)),
@@ -116,4 +139,3 @@ def _crossed(model: Model, users: Table, items: Table, needs: list[str], incenti
         paths,
         lambda frame: users.kind(frame, False),
     )
-    return table

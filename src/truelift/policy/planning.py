@@ -47,6 +47,11 @@ class Plan(Shown):
         spend: The expected spend, corrected by what held-out rows like the chosen ones were paid.
         spend_range: Where the real spend should fall, 95 times in 100.
         limits: What was planned to. Under `overspend_risk` that is less than the budget.
+
+    Examples:
+        >>> plan = tl.plan(model, shop.audience, coupon, tl.Budget(count=50))
+        >>> len(plan.table), len(plan.send_list)
+        (1000, 50)
     """
 
     rows: int
@@ -75,10 +80,12 @@ class Plan(Shown):
 
         def describe(frame: pl.DataFrame) -> pl.DataFrame:
             prospects = Prospects.of(frame, rule.valuation, reading)
-            shown, columns = described(rule, prospects)
+            decisions = rule.decide(prospects)
             figures = {**identify(prospects.means), "uplift": prospects.means.uplift}
-            columns = {name: of_offer(matrix, shown) for name, matrix in figures.items()} | columns
-            return output(frame, ids, columns).with_columns(frame[ROW])
+            columns = {name: of_offer(matrix, decisions.shown) for name, matrix in figures.items()}
+            return output(
+                frame, ids, columns | described(decisions, rule.valuation.offers, prospects)
+            ).with_columns(frame[ROW])
 
         decisions = self.audience.scored.map(describe)
         decisions = decisions.filter(pl.col("send")) if self.sent_only else decisions
@@ -86,16 +93,16 @@ class Plan(Shown):
         return decisions.map(lambda frame: frame.drop(ROW))
 
     @cached_property
-    def table(self) -> Any:
+    def table(self) -> Source:
         """One row for each audience row, as the caller's kind of table (polars for a path)."""
         return self.decisions.deliver(self.source.kind)
 
     @cached_property
-    def send_list(self) -> Any:
+    def send_list(self) -> Source:
         """The chosen rows alone."""
         return self.decisions.filter(pl.col("send")).deliver(self.source.kind)
 
-    def __getitem__(self, column: str) -> Any:
+    def __getitem__(self, column: str) -> Source:
         return self.table[column]
 
     def __len__(self) -> int:
@@ -117,10 +124,8 @@ class Plan(Shown):
     def withdrawn(self) -> Plan:
         """The same audience, with nothing sent."""
         rule = replace(self.policy.rule, cutoff=Cutoff(threshold=math.inf), experiment=None)
-        nothing: dict[str, Any] = {"explored": 0, "spend": 0.0, "spend_range": (0.0, 0.0)}
-        return replace(
-            self, sends=dict.fromkeys(self.sends, 0), policy=replace(self.policy, rule=rule), **nothing
-        )
+        nobody, policy = dict.fromkeys(self.sends, 0), replace(self.policy, rule=rule)
+        return replace(self, sends=nobody, explored=0, spend=0.0, spend_range=(0.0, 0.0), policy=policy)
 
     def to_dict(self) -> dict[str, Any]:
         spend = dict(zip(("estimate", "low", "high"), (self.spend, *self.spend_range), strict=True))
@@ -176,6 +181,13 @@ def plan(
         accept_shift: Go on with an audience that looks broken.
         seed: Breaks ties and makes the draws.
         reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        A decision for every row, with the expected spend.
+
+    Examples:
+        >>> tl.plan(model, shop.audience, coupon, tl.Budget(share=0.05)).sends
+        {'coupon': 50}
     """
     model = fitted(model).at(as_of)
     valuation = Valuation.of(model, incentive, budget, seed)
@@ -206,9 +218,7 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         if not table.has(str(roles.person)):
             raise InputError(f"{table.name} has no column {roles.person!r}, which --per-user needs. Add it.")
         audience = replace(audience, scored=audience.scored.regroup(PERSON))
-    elif identifiers(model, table) == [roles.id] and audience.scored.total(
-        lambda f: f[PERSON].n_unique() < len(f)
-    ):
+    elif identifiers(model, table) == [roles.id] and audience.scored.total(_repeats_a_person):
         notice("Some ids repeat, and each of their rows may get an offer. For one each, add --per-user 1.")
     reading = table.reading
     calibration = calibrated(model, rule, audience.scored, audience.people, reading)
@@ -217,9 +227,8 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
     def totals(frame: pl.DataFrame) -> Array:
         prospects = Prospects.of(frame, rule.valuation, reading)
         decisions, people = rule.decide(prospects), prospects.people
-        spend = of_offer(rule.valuation.money(prospects.means, prospects.amounts).spend, decisions.offer)
         sends = np.bincount(decisions.offer, people, 1 + len(rule.valuation.offers))[1:]
-        return np.r_[people @ (spend * (decisions.offer > 0)), people @ decisions.explored, sends]
+        return np.r_[people @ (decisions.spend * (decisions.offer > 0)), people @ decisions.explored, sends]
 
     spend, explored, *sends = audience.scored.total(totals).tolist()
     return Plan(
@@ -232,6 +241,10 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         Policy(model, rule),
         audience,
     )
+
+
+def _repeats_a_person(frame: pl.DataFrame) -> bool:
+    return frame[PERSON].n_unique() < len(frame)
 
 
 def _likely_range(bill: Bill, spend: float) -> tuple[float, float]:

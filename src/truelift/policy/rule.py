@@ -1,19 +1,21 @@
-"""The one decision rule, which a plan and a frozen policy both follow."""
+"""The one decision rule, which plans, their evaluation and frozen policies all follow."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
 from truelift.display import figure
+from truelift.economics import Money
 from truelift.feedback import InputError, counted
-from truelift.models.method import Ranking
+from truelift.models.model import Ranking
 from truelift.policy.allocation import Cutoff, solve
 from truelift.policy.budget import Limits
-from truelift.policy.candidates import Usage
+from truelift.policy.candidates import Usage, of_offer, rounded
 from truelift.policy.experiment import Experiment
 from truelift.policy.valuation import Prospects, Valuation
 from truelift.spelling.values import Reading
@@ -22,12 +24,28 @@ from truelift.tables.shards import Shards
 
 @dataclass(frozen=True)
 class Decisions:
-    """Each row's `offer`, from 1, or 0 for no send. In an experiment, also which rows were `explored`,
-    and each row's chance of each offer."""
+    """Each row's `offer`, from 1, or 0 for no send, and the `money` of every offer. In an experiment, also
+    which rows were `explored`, and each row's chance of each offer."""
 
     offer: Array
+    money: Money
     explored: Array
     propensities: Array | None = None
+
+    @cached_property
+    def shown(self) -> Array:
+        """The offer that describes each row: the one sent, or else the most profitable."""
+        if self.money.profit.shape[1] == 1:
+            return np.ones_like(self.offer)
+        return np.where(self.offer > 0, self.offer, self.money.profit.argmax(axis=1) + 1)
+
+    @property
+    def profit(self) -> Array:
+        return rounded(of_offer(self.money.profit, self.shown))
+
+    @property
+    def spend(self) -> Array:
+        return of_offer(self.money.spend, self.shown)
 
 
 @dataclass(frozen=True)
@@ -40,13 +58,14 @@ class Rule:
     experiment: Experiment | None = None
 
     def decide(self, prospects: Prospects) -> Decisions:
-        candidates = self.valuation.candidates(prospects, self.ranking)
+        money = self.valuation.money(prospects.means, prospects.amounts)
+        candidates = self.valuation.candidates(prospects, self.ranking, money)
         planned = self.cutoff.decide(candidates, self.valuation.budget.per_user)
         if not self.experiment:
-            return Decisions(planned, np.zeros(len(planned), bool))
+            return Decisions(planned, money, np.zeros(len(planned), bool))
         draws = self.experiment.draw(prospects)
         offer = np.where(draws.follows, planned, draws.forced)
-        return Decisions(offer, draws.forced > 0, self.experiment.propensities(draws, planned))
+        return Decisions(offer, money, draws.forced > 0, self.experiment.propensities(draws, planned))
 
     def within(self, limits: Limits, scored: Shards, reading: Reading, *, strict: bool = True) -> Rule:
         """With the cut-off that earns most on these rows. Under a cap, a person's must be in one shard.

@@ -51,7 +51,7 @@ def check_shift(
     unusual = any(comparison.is_unusual and not comparison.fault for comparison in compared)
     if not (suspects := [c for c in compared if c.fault and not (unusual and c.often_blank)]):
         return
-    x, stakes = encoder.encode(frame, reading), _stakes(model, frame, reading, incentive)
+    x, stakes = Features.of(frame), _stakes(model, frame, reading, incentive)
     as_given, findings = stakes(model.predict(x)), []
     for suspect in suspects:
         repaired = stakes(model.predict(suspect.repaired(x, model)))
@@ -177,9 +177,8 @@ class _Comparison:
             if self.column.edges is None:  # A renamed label is one that the audience now lacks.
                 shares = (shares - np.bincount(self.bins, minlength=len(shares)) / len(self.bins)).clip(min=0)
         quantiles = (np.arange(len(rows)) + 0.5) / len(rows) * shares.sum()
-        bins[rows, [c.name for c in encoder.binned].index(self.column.name)] = shares.cumsum().searchsorted(
-            quantiles
-        )
+        place = [c.name for c in encoder.binned].index(self.column.name)
+        bins[rows, place] = shares.cumsum().searchsorted(quantiles)
         if self.column.id_count:
             place = [c.name for c in encoder.indexed].index(self.column.name)
             ids[rows, place] = rng.integers(0, self.column.id_count, len(rows))

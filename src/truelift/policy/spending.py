@@ -16,6 +16,7 @@ from truelift.encoding.rows import PERSON
 from truelift.feedback import notice
 from truelift.hashing import uniform
 from truelift.models.model import Model
+from truelift.models.payouts import Payouts
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import of_offer
 from truelift.policy.rule import Rule
@@ -65,16 +66,16 @@ def bill(model: Model, valuation: Valuation, prospects: Prospects, offer: Array,
     by_chance = people * of_offer(
         incentive.spend_variance(means, offers, prospects.amounts, model.order_spread), offer
     )
-    if model.payouts is None:
+    if not model.payouts:
         audience = scale * prospects.people.sum()
         ratio, error = 1.0, by_chance @ (audience / np.array(model.arm_rows))[offer]
     else:
-        ratio, error = _held_out_ratio(model, valuation, prospects, offer, predicted)
+        ratio, error = _held_out_ratio(model.payouts, valuation, prospects, offer, predicted)
     return Bill(float(certain), ratio * float(predicted.sum()), ratio * by_chance.sum() + error, ratio)
 
 
 def _held_out_ratio(
-    model: Model, valuation: Valuation, prospects: Prospects, offer: Array, predicted: Array
+    payouts: Payouts, valuation: Valuation, prospects: Prospects, offer: Array, predicted: Array
 ) -> tuple[float, float]:
     """Observed over expected payouts among held-out rows like the chosen ones, and the spend's variance
     from that ratio's error."""
@@ -82,7 +83,7 @@ def _held_out_ratio(
     expected = observed = variance = payout_sizes = 0.0
     for a, (margin, cost, _) in enumerate(incentive.terms(valuation.offers)):
         earned, paid = earned_on(margin), incentive.paid_on(cost)
-        table, sent = model.payouts.table(a, earned, paid), offer == a + 1  # type: ignore[union-attr]
+        table, sent = payouts.table(a, earned, paid), offer == a + 1
         gain, payout = means.gain(earned, a)[sent], means.gain(paid, a)[sent]
         scale = table.scale(gain, payout, prospects.key[sent], predicted[sent])
         expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
@@ -94,9 +95,8 @@ def _held_out_ratio(
     step = payout_sizes / expected
     exposure = expected + _PRIOR_PAYOUTS * step
     ratio = max(observed + (_PRIOR_PAYOUTS + 0.5) * step, 0.0) / exposure
-    return float(ratio), float(
-        (variance + (_PRIOR_PAYOUTS + 0.5) * step**2) * (predicted.sum() / exposure) ** 2
-    )
+    variance += (_PRIOR_PAYOUTS + 0.5) * step**2
+    return float(ratio), float(variance * (predicted.sum() / exposure) ** 2)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ from truelift.economics import SHARES_IN_A_COLUMN, Cash, Coupon, Incentive, Mone
 from truelift.encoding.rows import CLUSTER, PERSON
 from truelift.feedback import InputError, notice
 from truelift.means import Means
-from truelift.models.method import Ranking
-from truelift.models.model import Model, fitted
+from truelift.models.model import Model, Ranking, fitted
 from truelift.policy.budget import Budget
 from truelift.policy.candidates import Candidates, eligible, untied
 from truelift.spelling import values
@@ -135,9 +134,12 @@ class Valuation:
         """What predicted means are expected to earn and to cost."""
         return self.incentive.money(means, self.offers, amounts, self.payout_ratio)
 
-    def candidates(self, prospects: Prospects, ranking: Ranking) -> Candidates:
-        """The papers' baselines rank by purchases or by uplift, blind to who redeems."""
-        money = self.money(prospects.means, prospects.amounts)
+    def candidates(self, prospects: Prospects, ranking: Ranking, money: Money | None = None) -> Candidates:
+        """The papers' baselines rank by purchases or by uplift, blind to who redeems.
+
+        Give the prospects' `money` if it is at hand.
+        """
+        money = money or self.money(prospects.means, prospects.amounts)
         gain = money.profit if ranking == "profit" else money.gross
         if ranking == "purchase":
             margin = self.incentive.terms(self.offers)[0].margin

@@ -20,8 +20,8 @@ from truelift.files import PathLike, together, write_text
 from truelift.five_strata import STRATA, identify
 from truelift.means import OUTCOME, Means
 from truelift.models.fitting import method_named
+from truelift.models.folds import in_chunks, seeded
 from truelift.models.learners import regress
-from truelift.models.method import in_chunks, predict_means, seeded
 from truelift.policy.allocation import allocate
 from truelift.policy.budget import Budget
 from truelift.reporting.page import render
@@ -124,7 +124,7 @@ def reproduce(
         def predict(name: str) -> Means:
             fitted = methods[name].learn(rows, layout, seeded(seed))
             step(1)
-            return predict_means(fitted, x)
+            return fitted.predict(x)
 
         cells = {name: predict(name) for name in methods}
     return Reproduction(

@@ -11,12 +11,12 @@ from typing import ClassVar
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from truelift.arrays import Array
 from truelift.encoding.features import Column, Encoder, Features
 from truelift.feedback import InputError, counted, quoted
 from truelift.five_strata import STRATA
-from truelift.models.engine.problem import sigmoid
 from truelift.models.learners import NCF
 from truelift.spelling import values
 from truelift.spelling.values import Reading
@@ -139,7 +139,7 @@ def _additive(ids: Array, liked: Array) -> Array:
     effects = [np.zeros(column.max() + 1) for column in ids.T]
     for _ in range(15):
         for effect, own in zip(effects, ids.T, strict=True):
-            chance, rated = sigmoid(link[: len(liked)]), own[: len(liked)]
+            chance, rated = expit(link[: len(liked)]), own[: len(liked)]
             pull, bend = (
                 np.bincount(rated, part, len(effect)) for part in (liked - chance, chance * (1 - chance))
             )

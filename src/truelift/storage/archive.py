@@ -3,63 +3,33 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 import truelift
+from truelift.arrays import Array
 from truelift.feedback import InputError
 from truelift.files import PathLike, replacing
-from truelift.storage.upgrade import upgraded
+from truelift.storage.schema import FORMAT, RECORDS, TAGS
+from truelift.storage.upgrade import Json, from_format_1
 
 T = TypeVar("T")
 
-FORMAT = 2
 MAX_BYTES = 2**31
+_DAMAGE = (LookupError, TypeError, ValueError, RuntimeError, EOFError, zlib.error, zipfile.BadZipFile)
 _MANIFEST, _STATE, _ARRAYS = "manifest.json", "state.json", "arrays.safetensors"
-
-# The only types that a file can name. Their names and fields are the format: see `upgrade`.
-_TYPES = {
-    "encoding.features": "Column Encoder",
-    "campaigns.roles": "Arms Roles",
-    "encoding.layout": "Layout",
-    "economics": "Cash Coupon",
-    "models.engine.factors": "Factors",
-    "models.engine.forest": "Forest",
-    "models.engine.terms": "Regression",
-    "models.engine.stack": "Scale Stack",
-    "models.dense": "Dense",
-    "models.estimators": "ByArm FromScores",
-    "models.learners": "BoosterText EachTarget IdMeans LearnerFit Linear NetworkFit TreeFit",
-    "models.neural.methods": "ArmNetworks StrataNetwork",
-    "models.neural.network": "Architecture Network",
-    "models.neural.settings": "Encoded",
-    "models.model": "Fold Model",
-    "models.orders": "OrderValues",
-    "models.payouts": "PayoutTable Payouts",
-    "models.watermark": "Watermark",
-    "models.response": "Response",
-    "policy.allocation": "Cutoff",
-    "policy.experiment": "Experiment",
-    "policy.rule": "Rule",
-    "policy.budget": "Budget",
-    "policy.live": "Policy",
-    "policy.valuation": "Valuation",
-}
-_MODULES = {name: f"truelift.{module}" for module, names in _TYPES.items() for name in names.split()}
 
 
 def write(path: PathLike, kind: str, value: object) -> None:
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, Array] = {}
     state = json.dumps(_flatten(value, arrays)).encode()
     members = {_STATE: state, _ARRAYS: safetensors.numpy.save(arrays)}
     if sum(map(len, members.values())) > MAX_BYTES:
@@ -77,7 +47,10 @@ def read(path: PathLike, kind: str, expected: type[T]) -> T:
 
     foreign = refusal(f"is not a truelift {kind} file, or was cut short", "Check the path, or copy it again.")
     try:
-        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+        with Path(path).expanduser().open("rb") as file:
+            if not zipfile.is_zipfile(file):
+                raise foreign
+            archive = zipfile.ZipFile(file)
             if _MANIFEST not in archive.namelist():
                 raise foreign
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES + 2**20:
@@ -92,33 +65,21 @@ def read(path: PathLike, kind: str, expected: type[T]) -> T:
             members = {name: archive.read(name) for name in (_STATE, _ARRAYS)}
         if any(hashlib.sha256(data).hexdigest() != manifest["sha256"][n] for n, data in members.items()):
             raise refusal("was altered after it was saved")
-        value = _restore(
-            upgraded(json.loads(members[_STATE]), manifest["format"]),
-            safetensors.numpy.load(members[_ARRAYS]),
-        )
-        if not isinstance(value, expected):
+        state = json.loads(members[_STATE])
+        state = from_format_1(state) if manifest["format"] == 1 else state
+        if not isinstance(value := _restore(state, safetensors.numpy.load(members[_ARRAYS])), expected):
             raise foreign
         return value
     except InputError:
         raise
-    except zipfile.BadZipFile as error:
-        raise (refusal("is damaged") if "CRC" in str(error) else foreign) from error
     except OSError as error:
         raise refusal(f"cannot be opened: {error.strerror}", "Check the path.") from error
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        RuntimeError,
-        EOFError,
-        zlib.error,
-        safetensors.SafetensorError,
-    ) as error:
+    except (*_DAMAGE, safetensors.SafetensorError) as error:
         raise refusal("is damaged") from error
 
 
-def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
-    """As JSON. An object is `{type's name: fields}`, and an array is a reference into `arrays`."""
+def _flatten(value: object, arrays: dict[str, Array]) -> Json:
+    """A record is `{tag: fields}`, and an array is a reference into `arrays`."""
     if isinstance(value, np.ndarray):
         arrays[str(len(arrays))] = np.ascontiguousarray(value)
         return {"array": str(len(arrays) - 1)}
@@ -130,22 +91,26 @@ def _flatten(value: Any, arrays: dict[str, Any]) -> Any:
         return [_flatten(item, arrays) for item in value]
     if isinstance(value, Mapping):
         return {"mapping": {str(key): _flatten(item, arrays) for key, item in value.items()}}
-    name = type(value).__name__
-    if not is_dataclass(value) or _MODULES.get(name) != type(value).__module__:
+    kind = type(getattr(value, "learner", value))  # A wrapped learner is named as its user knows it.
+    if not (tag := TAGS.get(f"{kind.__module__}.{kind.__name__}")):
         raise InputError(
-            f"A model file cannot hold a {name} without pickle, which runs code when it is opened. "
+            f"A model file cannot hold a {kind.__name__} without pickle, which runs code when it is opened. "
             "Use the model without saving it, or fit with LightGBM, a linear model or NCF."
         )
-    return {name: {field.name: _flatten(getattr(value, field.name), arrays) for field in fields(value)}}
+    attributes = RECORDS[tag].attributes.items()
+    return {tag: {field: _flatten(getattr(value, attribute), arrays) for field, attribute in attributes}}
 
 
-def _restore(value: Any, arrays: dict[str, Any]) -> Any:
+def _restore(value: Json, arrays: dict[str, Array]) -> object:
     if isinstance(value, list):
         return [_restore(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
-    ((name, content),) = value.items()
-    if name == "array":
+    ((tag, content),) = value.items()
+    if tag == "array":
         return arrays[content]
-    parts = {key: _restore(item, arrays) for key, item in dict(content).items()}
-    return parts if name == "mapping" else getattr(importlib.import_module(_MODULES[name]), name)(**parts)
+    fields = {name: _restore(item, arrays) for name, item in dict(content).items()}
+    if tag == "mapping":
+        return fields
+    attributes = RECORDS[tag].attributes
+    return RECORDS[tag].kind(**{attributes[field]: item for field, item in fields.items()})

@@ -1,40 +1,40 @@
-"""The state of an older file, rewritten as JSON into the present format before any object is built."""
+"""The state of a format 1 file, rewritten as JSON into the present format before any object is built."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import re
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+
+_RENAMED = {"Stack": "stages", "Encoded": "feature_network"}  # The other tags only change their case.
 
 
-def upgraded(state: Any, version: int) -> Any:
-    return _rewritten(state, _FROM_FORMAT_1) if version == 1 else state
-
-
-def _rewritten(value: Any, changes: dict[str, Callable[[dict[str, Any]], dict[str, Any]]]) -> Any:
-    """Each object `{tag: fields}` with its tag's change made, from the innermost outward."""
+def from_format_1(value: Json) -> Json:
+    """Each record `{tag: fields}`, from the innermost outward."""
     if isinstance(value, list):
-        return [_rewritten(item, changes) for item in value]
+        return [from_format_1(item) for item in value]
     if not isinstance(value, dict) or "array" in value:
         return value
-    ((tag, content),) = value.items()
-    fields = {name: _rewritten(item, changes) for name, item in dict(content).items()}
-    return {tag: changes[tag](fields) if tag in changes else fields}
+    ((old_tag, content),) = value.items()
+    tag = _RENAMED.get(old_tag, re.sub(r"(?<=.)(?=[A-Z])", "_", old_tag).lower())
+    return {tag: _fields(tag, {name: from_format_1(item) for name, item in dict(content).items()})}
 
 
-def _policy(fields: dict[str, Any]) -> dict[str, Any]:
-    rule = {
-        "valuation": fields["valuation"],
-        "ranking": fields["model"]["Model"]["ranking"],
-        "cutoff": {"Cutoff": {"shadow_price": fields["price"], "threshold": fields["bar"]}},
-    }
-    return {"model": fields["model"], "rule": {"Rule": rule}}
-
-
-# Format 1 raised every outcome, and hashed ids exactly as they were written.
-_FROM_FORMAT_1: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    "Roles": lambda fields: fields | {"goal": "max"},
-    "Column": lambda fields: fields | {"verbatim": True},
-    "Layout": lambda fields: fields | {"verbatim": True},
-    "Valuation": lambda fields: {name: fields[name] for name in ("offers", "incentive", "budget", "seed")},
-    "Policy": _policy,
-}
+def _fields(tag: str, fields: dict[str, Json]) -> dict[str, Json]:
+    match tag:
+        case "roles":  # Every outcome was one to raise.
+            fields["goal"] = "max"
+        case "column" | "layout":  # Ids were hashed exactly as they were written.
+            fields["verbatim"] = True
+        case "stages":
+            fields["id_scale"], fields["pilot_scale"], fields["result_scale"] = fields.pop("scales")
+        case "order_values":
+            fields["stages"] = fields.pop("stack")
+        case "valuation":
+            return {name: fields[name] for name in ("offers", "incentive", "budget", "seed")}
+        case "policy":
+            cutoff = {"cutoff": {"shadow_price": fields["price"], "threshold": fields["bar"]}}
+            rule = {"valuation": fields["valuation"], "ranking": fields["model"]["model"]["ranking"]}
+            return {"model": fields["model"], "rule": {"rule": rule | {"cutoff": cutoff}}}
+    return fields

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from truelift.arrays import Array
+from truelift.arrays import Array, by_column, compiled
 from truelift.encoding.features import MISSING
 
 LEAVES = 8
@@ -33,20 +33,16 @@ class Forest:
     leaves: Array
 
     @cached_property
-    def _tables(self) -> tuple[dict[int, Array], Array]:
-        possible: dict[int, Array] = {}
-        for (tree, column, left), right in zip(self.splits.tolist(), self.goes_right, strict=True):
-            if column not in possible:
-                possible[column] = np.full((len(_BINS), len(self.leaves)), 255, np.uint8)
-            possible[column][np.unpackbits(right) == 1, tree] &= 255 ^ left
-        return possible, self.leaves[:, _FIRST_LEAF]
+    def _tables(self) -> tuple[Array, Array, Array]:
+        """The arguments of `_sum_leaves`."""
+        columns, place = np.unique(self.splits[:, 1], return_inverse=True)
+        possible = np.full((len(columns), len(_BINS), len(self.leaves)), 255, np.uint8)
+        for (tree, _, left), column, right in zip(self.splits.tolist(), place, self.goes_right, strict=True):
+            possible[column, np.unpackbits(right) == 1, tree] &= 255 ^ left
+        return columns.astype(np.intp), possible, np.ascontiguousarray(self.leaves[:, _FIRST_LEAF])
 
     def __call__(self, bins: Array) -> Array:
-        possible, values = self._tables
-        left = np.full((len(bins), len(values)), 255, np.uint8)
-        for column, table in possible.items():
-            left &= table.take(bins[:, column], axis=0)
-        return values.take(left + len(_BINS) * np.arange(len(values))).sum(axis=1)
+        return _sum_leaves(by_column(bins), *self._tables)
 
     @classmethod
     def of(cls, trees: list[dict[str, Any]]) -> Forest:
@@ -75,14 +71,29 @@ class Forest:
         )
 
 
+@compiled
+def _sum_leaves(bins: Array, columns: Array, possible: Array, values: Array) -> Array:
+    """`possible` has the leaves that each bin of each column allows in each tree, as bits."""
+    sums, left = np.zeros(bins.shape[1]), np.empty(len(values), np.uint8)
+    for row in range(bins.shape[1]):
+        left[:] = 255
+        for place in range(len(columns)):
+            allowed = possible[place, bins[columns[place], row]]
+            for tree in range(len(left)):
+                left[tree] &= allowed[tree]
+        for tree in range(len(left)):
+            sums[row] += values[tree, left[tree]]
+    return sums
+
+
 def boost(
     labels: list[int], bins: Array, target: Array, weight: Array, rng: np.random.Generator, proof: float = 1.0
 ) -> Forest | None:
     """Weighted least squares from zero, for as long as held-out rows gain. None if they never do."""
     import lightgbm
 
-    held = rng.random(len(target)) < 0.25
-    if min(held.sum(), (~held).sum()) < 20 or not np.ptp(bins[~held], axis=0).any():
+    held_out = rng.random(len(target)) < 0.25
+    if min(held_out.sum(), (~held_out).sum()) < 20 or not np.ptp(bins[~held_out], axis=0).any():
         return None
     weight = weight / weight.mean()
     settings = {
@@ -111,11 +122,11 @@ def boost(
             categorical_feature=labels,
             params=settings,
         )
-        for rows in (~held, held)
+        for rows in (~held_out, held_out)
     )
     booster = lightgbm.train(settings, train, 400, valid_sets=[check])
     forest = Forest.of(booster.dump_model()["tree_info"])
-    sample = np.flatnonzero(held)[:100_000]
+    sample = np.flatnonzero(held_out)[:100_000]
     guess = forest(bins[sample])
     gain = weight[sample] * guess * (2 * target[sample] - guess)
     return forest if gain.sum() > proof * np.sqrt((gain**2).sum()) else None

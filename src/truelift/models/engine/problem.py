@@ -2,36 +2,50 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from truelift.arrays import Array
 
 
-@dataclass(frozen=True)
-class Head:
-    """One function to learn. A `doubted` head is zero unless the data says otherwise.
+class Head(NamedTuple):
+    """One function to learn, which enters each row's link times its `loading`.
 
-    `rank` is the most factors that its user-item term may have, and None for no id effects at all.
+    A `sparse` head is zero unless the data says otherwise. `rank` is the most factors that its user-item
+    term may have, and None for no id effects at all.
     """
 
-    doubted: bool = False
+    name: str
+    loading: Array
+    sparse: bool = False
     rank: int | None = None
+
+
+def loadings(heads: Sequence[Head]) -> Array:
+    """Shaped (heads, rows)."""
+    return np.array([head.loading for head in heads], np.float32)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`link = sum(loading[h] * f[h](x))`, with `loading` shaped (heads, rows).
+    """`link = sum(loading[h] * f[h](x))`.
 
     A yes-or-no `target` has a logit link. Any other has a log link and a gamma likelihood, which
     needs only the mean to be right.
     """
 
-    heads: list[Head]
+    heads: Sequence[Head]
     loading: Array
     target: Array
     weight: Array
+
+    @classmethod
+    def of(cls, heads: Sequence[Head], target: Array, weight: Array) -> Problem:
+        return cls(heads, loadings(heads), target, weight.astype(np.float32))
 
     def __len__(self) -> int:
         return len(self.target)
@@ -44,14 +58,15 @@ class Problem:
     @property
     def start(self) -> float:
         """The link of the overall mean."""
-        hits = float(self.weight @ self.target) + 0.5
-        return float(np.log(hits / (self.weight.sum() + 1 - hits * (self.target.dtype == bool))))
+        events = float(self.weight @ self.target) + 0.5
+        exposure = self.weight.sum() + 1
+        return float(np.log(events / (exposure - events if self.target.dtype == bool else exposure)))
 
-    def slopes(self, link: Array) -> tuple[Array, Array]:
-        """The gradient and the curvature of each row's weighted loss."""
+    def derivatives(self, link: Array) -> tuple[Array, Array]:
+        """The gradient and the hessian of each row's weighted loss."""
         if self.target.dtype != bool:
             return self.weight * (1 - self.target * np.exp(-link.clip(-5, 5))), self.weight
-        chance = sigmoid(link)
+        chance = expit(link)
         return self.weight * (chance - self.target), self.weight * (chance * (1 - chance) + 1e-6)
 
     def loss(self, link: Array) -> float:
@@ -59,12 +74,3 @@ class Problem:
             return float((self.weight * (link + self.target * np.exp(-link.clip(-30)))).sum(dtype=float))
         softplus = np.maximum(link, 0) + np.log1p(np.exp(-abs(link)))
         return float((self.weight * (softplus - self.target * link)).sum(dtype=float))
-
-
-def sigmoid(z: Array) -> Array:
-    return 0.5 + 0.5 * np.tanh(0.5 * z)
-
-
-def softmax(z: Array) -> Array:
-    odds = np.exp(z - z.max(axis=-1, keepdims=True))
-    return odds / odds.sum(axis=-1, keepdims=True)

@@ -1,115 +1,124 @@
-"""Which terms to try next: every candidate is scored on one head's residuals."""
+"""Which terms to try next: every candidate gets a score test on one head's residuals."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from truelift.arrays import Array
-from truelift.models.engine.shapes import BINS, Kind
+from truelift.models.engine import priors
+from truelift.models.engine.priors import Kind, Relevance
+from truelift.models.engine.shapes import BINS
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
 
-ELSEWHERE, HERE = 1, 2  # A column's standing: it matters to another head, or to this one. Else 0.
-_FOLLOWERS = 3  # The heads that may use the pilot.
-_LEAST_SCORE, _LEAST_STEP_SCORE, _HEAD_START = 2.0, 8.0, 2.0
+
+class Family(NamedTuple):
+    """Terms that share a prior."""
+
+    head: int
+    kind: Kind
+    relevance: int
 
 
 @dataclass
 class Proposals:
-    """`pull` and `bend` are the loss's slopes in this head, on its `rows`.
+    """`gradient` and `hessian` are those of the loss in this head, on its `rows`.
 
-    `standing` holds each column's standing, `trust` each present term's, strongest first. `tried` counts
-    the candidates by kind and standing, which tells how surprising the best of them is.
+    `relevance` holds each column's, and `shrinkage` each present term's factor, strongest first. `tried`
+    counts the candidates of each family, which tells how surprising the best of them is.
     """
 
     dictionary: Dictionary
     head: int
     rows: Array
-    pull: Array
-    bend: Array
-    standing: Array
-    trust: Mapping[Term, float]
-    tried: Counter[tuple[Kind, int]] = field(default_factory=Counter)
+    gradient: Array
+    hessian: Array
+    relevance: Array
+    shrinkage: Mapping[Term, float]
+    tried: Counter[Family] = field(default_factory=Counter)
 
-    def _best(self, scored: list[tuple[float, Term]], most: int) -> list[Term]:
-        fresh = sorted(
-            (pair for pair in scored if pair[0] > _LEAST_SCORE and pair[1] not in self.trust), reverse=True
-        )
-        return [term for _, term in fresh[:most]]
+    def _best(self, scores: Mapping[Term, float], most: int) -> list[Term]:
+        fresh = [term for term in scores if scores[term] > priors.LEAST_SCORE and term not in self.shrinkage]
+        return sorted(fresh, key=lambda term: (scores[term], term), reverse=True)[:most]
 
     def singles(self, most: int, elsewhere: Array, *, curves: bool) -> list[Term]:
         """Shapes of one column, from a histogram of the residuals over its bins."""
-        dictionary, scored = self.dictionary, []
-        slopes = self.pull.astype(float), self.bend.astype(float)
+        dictionary, scores = self.dictionary, {}
+        derivatives = self.gradient.astype(float), self.hessian.astype(float)
         for column, axis in enumerate(dictionary.axes):
-            if axis.pilot and self.head >= _FOLLOWERS:
+            if axis.pilot and self.head >= priors.PILOT_HEADS:
                 continue
-            own = dictionary.bins[column]
-            bins = (own if len(own) == len(self.rows) else own.take(self.rows)).astype(np.intp)
-            pull, bend = (np.bincount(bins, slope, BINS) for slope in slopes)
-            beside, standing = [], int(self.standing[column])
-            for shape in dictionary.of_column[column]:
-                _, kind, table = dictionary.shapes[shape]
-                term, plain = Term(self.head, (shape,)), kind in (Kind.LINE, Kind.FLAG)
+            bins = dictionary.bins[column]
+            bins = (bins if len(bins) == len(self.rows) else bins.take(self.rows)).astype(np.intp)
+            gradient, hessian = (np.bincount(bins, derivative, BINS) for derivative in derivatives)
+            fitted, relevance = [], int(self.relevance[column])
+            for number in dictionary.of_column[column]:
+                shape, term = dictionary.shapes[number], Term(self.head, (number,))
                 # The first head's own pilot, taken in proportion, would only undo its shrinkage.
-                own_line = plain and axis.pilot and not self.head
-                if own_line or self.trust.get(term, 0) > 0.5:
-                    beside.append(table)
-                if (curves or plain) and not own_line:
-                    self.tried[kind, int(elsewhere[column]) if plain else standing] += kind != Kind.STEP
-                    scored.append(
-                        (
-                            float(table @ pull) ** 2 / float(table**2 @ bend + 1)
-                            + _HEAD_START * bool(standing),
-                            term,
-                        )
+                circular = shape.is_plain and axis.pilot and not self.head
+                if circular or self.shrinkage.get(term, 0) > priors.LIKELY:
+                    fitted.append(shape.table)
+                if (curves or shape.is_plain) and not circular:
+                    family = Family(
+                        self.head, shape.kind, int(elsewhere[column]) if shape.is_plain else relevance
                     )
-            if curves and axis.scores is not None and np.count_nonzero(axis.known) > 4:
-                self.tried[Kind.STEP, standing] += 1
-                score, table = axis.best_step(pull, bend, beside)
-                if score > _LEAST_STEP_SCORE:
-                    scored.append((score, Term(self.head, (dictionary.add_shape(column, Kind.STEP, table),))))
-        return self._best(scored, most)
+                    self.tried[family] += shape.kind != Kind.STEP
+                    score = float(shape.table @ gradient) ** 2 / float(shape.table**2 @ hessian + 1)
+                    scores[term] = score + priors.RELEVANCE_BONUS * min(relevance, 1)
+            if curves and axis.scores is not None and np.count_nonzero(axis.known) > priors.FEW_VALUES:
+                self.tried[Family(self.head, Kind.STEP, relevance)] += 1
+                score, table = axis.best_step(gradient, hessian, fitted)
+                if score > priors.LEAST_STEP_SCORE:
+                    term = Term(self.head, (dictionary.add_shape(column, Kind.STEP, table),))
+                    scores[term] = max(score, scores.get(term, 0))
+        return self._best(scores, most)
 
-    def products(self, most: int, width: int) -> list[Term]:
-        """Among the likeliest `width` shapes, each pair; and each of them times a trusted pair."""
-        shapes, axes = self.dictionary.shapes, self.dictionary.axes
-        trusted = sorted((t for t, own in self.trust.items() if own > 0.5), key=lambda t: t.head != self.head)
-        plain = [s for s, shape in enumerate(shapes) if shape.kind in (Kind.LINE, Kind.FLAG)]
-        plain.sort(key=lambda s: not self.standing[shapes[s].column])
-        likeliest = dict.fromkeys([*(s for term in trusted for s in term.shapes), *plain])
-        factors = [s for s in likeliest if shapes[s].kind != Kind.WAVE and not axes[shapes[s].column].pilot][
+    def _factors(self, likely: list[Term], width: int) -> list[int]:
+        """The shapes of likely terms, then the plain ones of relevant columns, then the other plain ones."""
+        shapes = self.dictionary.shapes
+        plain = [number for number, shape in enumerate(shapes) if shape.is_plain]
+        plain.sort(key=lambda number: not self.relevance[shapes[number].column])
+        ranked = dict.fromkeys([*(number for term in likely for number in term.shapes), *plain])
+        return [n for n in ranked if shapes[n].kind != Kind.HIGHER_ORDER and not self.dictionary.is_pilot(n)][
             :width
         ]
-        pairs = [t.shapes for t in trusted if t.head == self.head and len(t.shapes) == 2][: width // 3]
-        parents = [*((s,) for s in factors), *pairs]
-        if len(factors) < 2:
+
+    def products(self, most: int, width: int) -> list[Term]:
+        """Among the likeliest `width` shapes, each pair; and each of them times a likely pair."""
+        likely = [term for term, factor in self.shrinkage.items() if factor > priors.LIKELY]
+        likely.sort(key=lambda term: term.head != self.head)
+        if len(factors := self._factors(likely, width)) < 2:
             return []
-        pull, bend = np.zeros((2, len(parents), len(factors)))
+        pairs = [term.shapes for term in likely if term.head == self.head and len(term.shapes) == 2]
+        parents = [*((factor,) for factor in factors), *pairs[: width // 3]]
+        gradient, hessian = np.zeros((2, len(parents), len(factors)))
+        every_row = len(self.rows) == len(self.dictionary.bins[0])
         for start in range(0, len(self.rows), CHUNK):
             part = slice(start, start + CHUNK)
             rows = self.rows[part]
-            values = self.dictionary.values(
-                parents, part if len(self.rows) == len(self.dictionary.bins[0]) else rows, len(rows)
-            )
-            pull += values @ (values[: len(factors)] * self.pull[part]).T
+            values = self.dictionary.values(parents, part if every_row else rows, len(rows))
+            gradient += values @ (values[: len(factors)] * self.gradient[part]).T
             values *= values
-            bend += values @ (values[: len(factors)] * self.bend[part]).T
+            hessian += values @ (values[: len(factors)] * self.hessian[part]).T
 
-        ends = np.array([(shapes[parent[0]].column, shapes[parent[-1]].column) for parent in parents])
-        columns = ends[: len(factors), 0]
-        fresh = (ends[:, :, None] != columns).all(axis=1) & np.tri(len(parents), len(factors), -1, bool)
-        standing = np.minimum(self.standing[ends].min(axis=1)[:, None], self.standing[columns])
-        for kind, own in ((Kind.PAIR, slice(len(factors))), (Kind.TRIPLE, slice(len(factors), None))):
-            self.tried.update(
-                {(kind, s): n for s, n in enumerate(np.bincount(standing[own][fresh[own]]).tolist())}
-            )
-        scores = fresh * (pull**2 / (bend + 1) + _HEAD_START * (standing - HERE))
+        shapes = self.dictionary.shapes
+        parent_columns = np.array(
+            [(shapes[parent[0]].column, shapes[parent[-1]].column) for parent in parents]
+        )
+        columns = parent_columns[: len(factors), 0]
+        distinct = (parent_columns[:, :, None] != columns).all(axis=1)
+        fresh = distinct & np.tri(len(parents), len(factors), -1, bool)
+        relevance = np.minimum(self.relevance[parent_columns].min(axis=1)[:, None], self.relevance[columns])
+        for kind, part in {Kind.PAIR: slice(len(factors)), Kind.TRIPLE: slice(len(factors), None)}.items():
+            for level, count in enumerate(np.bincount(relevance[part][fresh[part]]).tolist()):
+                self.tried[Family(self.head, kind, level)] += count
+        scores = fresh * (gradient**2 / (hessian + 1) + priors.RELEVANCE_BONUS * (relevance - Relevance.HERE))
         found = {
-            Term(self.head, tuple(sorted((*parents[p], factors[f])))): scores[p, f]
-            for p, f in np.argwhere(scores > _LEAST_SCORE)
+            Term(self.head, tuple(sorted((*parents[parent], factors[factor])))): scores[parent, factor]
+            for parent, factor in np.argwhere(scores > priors.LEAST_SCORE)
         }
-        return self._best([(score, term) for term, score in found.items()], most)
+        return self._best(found, most)

@@ -12,27 +12,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from truelift.arrays import Array
+from truelift.models.engine import priors
+from truelift.models.engine.priors import Kind, Relevance
 from truelift.models.engine.problem import Problem
-from truelift.models.engine.proposals import ELSEWHERE, HERE, Proposals
-from truelift.models.engine.shapes import Kind
+from truelift.models.engine.proposals import Family, Proposals
 from truelift.models.engine.shrinkage import FLAT, Families, shrink
 from truelift.models.engine.terms import CHUNK, Dictionary, Term
-
-# Before the data speaks: the chance that a term matters, by its kind and by its columns' standing.
-_BELIEF = {
-    Kind.LEVEL: (0.85, 0.85, 0.85),
-    Kind.LINE: (0.35, 0.7, 0.7),
-    Kind.FLAG: (0.25, 0.5, 0.5),
-    Kind.BEND: (0.05, 0.15, 0.5),
-    Kind.WAVE: (0.025, 0.075, 0.25),
-    Kind.STEP: (0.025, 0.075, 0.25),
-    Kind.PAIR: (0.025, 0.075, 0.25),
-    Kind.TRIPLE: (0.005, 0.015, 0.05),
-}
-_STEP_TRIES = 15  # About how many independent thresholds a column offers.
-_ROOM, _FACTORS = 25, 24
-_KEPT, _MATTERS = 0.03, 0.8  # Of a term's estimate that survives shrinkage.
-_DOUBT = 0.1
 
 
 class Search:
@@ -42,97 +27,83 @@ class Search:
         self.problem, self.width, self.dictionary = problem, width, Dictionary()
         self.weights = {Term(head, ()): 0.0 if head else problem.start for head in range(len(problem.heads))}
         self.variance: dict[Term, float] = {}
-        self.trust: dict[Term, float] = dict.fromkeys(self.weights, 0.0)
-        self.tried: list[Counter[tuple[Kind, int]]] = [Counter() for _ in problem.heads]
+        self.shrinkage: dict[Term, float] = dict.fromkeys(self.weights, 0.0)
+        self.tried: Counter[Family] = Counter()
         self.members = [np.flatnonzero(loading) for loading in problem.loading]
         self.link: Array = np.full(len(problem), problem.start, np.float32)
 
-    def _standings(self) -> tuple[Array, Array]:
-        """Each column's standing in each head; and the same from the other heads alone, since a
-        column must not vouch for its own line."""
+    def _relevance(self) -> tuple[Array, Array]:
+        """Each column's relevance to each head; and the same from the other heads alone, since a
+        column must not vouch for its own linear term."""
         axes, shapes = self.dictionary.axes, self.dictionary.shapes
-        matters = np.zeros((len(self.members), len(axes)), int)
-        for term, trust in self.trust.items():
-            for shape in term.shapes if trust > _MATTERS else ():
-                matters[term.head, shapes[shape].column] = 1
-        elsewhere = np.maximum(
-            ELSEWHERE * (matters.sum(axis=0) > matters), [HERE * axis.derived for axis in axes]
-        )
-        return np.maximum(HERE * matters, elsewhere).astype(int), elsewhere.astype(int)
+        matters = np.zeros((len(self.members), len(axes)), bool)
+        for term, shrinkage in self.shrinkage.items():
+            if shrinkage > priors.RELEVANT:
+                matters[term.head, [shapes[shape].column for shape in term.shapes]] = True
+        elsewhere = np.where(matters.sum(axis=0) > matters, Relevance.ELSEWHERE, Relevance.NOWHERE)
+        elsewhere[:, [axis.derived for axis in axes]] = Relevance.HERE
+        return np.where(matters, Relevance.HERE, elsewhere), elsewhere
 
-    def _doubted(self, head: int) -> bool:
-        """Doubt ends once the data has shown that the head does anything."""
-        shown = any(trust > _MATTERS for term, trust in self.trust.items() if term.head == head)
-        return self.problem.heads[head].doubted and not shown
+    def _is_sparse(self, head: int) -> bool:
+        """A sparse prior ends once the data has shown that the head does anything."""
+        shown = any(factor > priors.RELEVANT for term, factor in self.shrinkage.items() if term.head == head)
+        return self.problem.heads[head].sparse and not shown
 
-    def grow(self, *, curves: bool = True, factors: int = _FACTORS) -> None:
+    def grow(self, *, curves: bool = True, factors: int = priors.PRODUCT_FACTORS) -> None:
         """One round. Products are sought among that many `factors`."""
-        pull, bend = self.problem.slopes(self.link)
-        standings, elsewhere = self._standings()
+        gradient, hessian = self.problem.derivatives(self.link)
+        relevance, elsewhere = self._relevance()
         found: list[Term] = []
+        self.tried.clear()
         for head, (loading, rows) in enumerate(zip(self.problem.loading, self.members, strict=True)):
-            own_bend = bend * loading**2
+            information = hessian * loading**2
             if head:  # The first head can explain part of whatever this one could.
-                own_bend *= max(
-                    0.1, 1 - float(bend @ loading) ** 2 / float(own_bend.sum() * bend.sum() + 1e-9)
-                )
-            proposals = Proposals(
-                self.dictionary,
-                head,
-                rows,
-                (pull * loading)[rows],
-                own_bend[rows],
-                standings[head],
-                self.trust,
-            )
-            room = int(_ROOM * self.width / (1 + self._doubted(head)))
-            own = proposals.singles(room, elsewhere[head], curves=curves)
-            own += proposals.products(room, int(factors * self.width)) if factors else []
+                shared = float(hessian @ loading) ** 2 / float(information.sum() * hessian.sum() + 1e-9)
+                information *= max(0.1, 1 - shared)
+            derivatives = (gradient * loading)[rows], information[rows]
+            proposals = Proposals(self.dictionary, head, rows, *derivatives, relevance[head], self.shrinkage)
+            room = int(priors.NEW_TERMS * self.width / (2 if self._is_sparse(head) else 1))
+            terms = proposals.singles(room, elsewhere[head], curves=curves)
+            terms += proposals.products(room, int(factors * self.width))
+            found += terms
             if self.problem.heads[
                 head
-            ].doubted:  # It must not win a term only because the first head lacks it.
-                axes, shapes = self.dictionary.axes, self.dictionary.shapes
-                own += [Term(0, term.shapes) for term in own if not axes[shapes[term.shapes[0]].column].pilot]
-            found += own
-            self.tried[head] = proposals.tried
+            ].sparse:  # It must not win a term only because the first head lacks it.
+                found += [
+                    Term(0, term.shapes) for term in terms if not self.dictionary.is_pilot(term.shapes[0])
+                ]
+            self.tried.update(proposals.tried)
         self.weights = dict.fromkeys(found, 0.0) | self.weights
         self.refit()
 
     def _families(self, terms: list[Term]) -> Families:
-        shapes, (standings, elsewhere) = (
-            self.dictionary.shapes,
-            (part.tolist() for part in self._standings()),
-        )
+        relevance, elsewhere = (matrix.tolist() for matrix in self._relevance())
 
-        def family(term: Term) -> tuple[int, Kind, int]:
-            order = len(term.shapes)
-            kind = (
-                shapes[term.shapes[0]].kind
-                if order == 1
-                else (Kind.LEVEL, Kind.PAIR, Kind.TRIPLE)[max(order - 1, 0)]
+        def family_of(term: Term) -> Family:
+            shapes = [self.dictionary.shapes[shape] for shape in term.shapes]
+            if not shapes:
+                return Family(term.head, Kind.INTERCEPT, Relevance.HERE)
+            kind = (shapes[0].kind, Kind.PAIR, Kind.TRIPLE)[len(shapes) - 1]
+            by_column = (elsewhere if shapes[0].is_plain and len(shapes) == 1 else relevance)[term.head]
+            return Family(term.head, kind, min(by_column[shape.column] for shape in shapes))
+
+        def inclusion(family: Family) -> float:
+            sparse = family.kind != Kind.INTERCEPT and is_sparse[family.head]
+            return priors.INCLUSION[family.kind][family.relevance] * (
+                priors.SPARSE_INCLUSION if sparse else 1
             )
-            own = (elsewhere if kind in (Kind.LINE, Kind.FLAG) else standings)[term.head]
-            return (term.head, kind, min((own[shapes[shape].column] for shape in term.shapes), default=HERE))
 
-        keys = [family(term) for term in terms]
-        counts, heads = Counter(keys), self.problem.heads
-        places = {key: place for place, key in enumerate(counts)}
-        doubt = [_DOUBT if self._doubted(head) else 1 for head in range(len(heads))]
+        of_term, heads = [family_of(term) for term in terms], self.problem.heads
+        sizes, is_sparse = Counter(of_term), [self._is_sparse(head) for head in range(len(heads))]
+        number = {
+            family: FLAT if family.kind == Kind.INTERCEPT and not heads[family.head].sparse else place
+            for place, family in enumerate(sizes)
+        }
         return Families(
-            np.array(
-                [
-                    places[key] if term.shapes or heads[term.head].doubted else FLAT
-                    for term, key in zip(terms, keys, strict=True)
-                ]
-            ),
-            np.array([_STEP_TRIES if kind == Kind.STEP else 1 for _, kind, _ in keys]),
-            np.array(
-                [
-                    _BELIEF[kind][standing] * (1 if kind == Kind.LEVEL else doubt[head])
-                    for head, kind, standing in places
-                ]
-            ),
-            np.array([max(0, self.tried[key[0]][key[1:]] - count) for key, count in counts.items()]),
+            family=np.array([number[family] for family in of_term]),
+            tries=np.array([priors.STEP_TRIES if family.kind == Kind.STEP else 1 for family in of_term]),
+            inclusion=np.array([inclusion(family) for family in sizes]),
+            passed_over=np.array([max(0, self.tried[family] - size) for family, size in sizes.items()]),
         )
 
     def _design(self, terms: list[Term]) -> Iterator[tuple[slice, Array, Array]]:
@@ -148,32 +119,32 @@ class Search:
                 design[ends[head] : ends[head + 1]] *= loading[head]
             yield part, live, design
 
-    def refit(self) -> None:
-        """One Newton step on the present terms, then drop those that have shrunk away."""
-        terms = sorted(self.weights)
-        pull, bend = self.problem.slopes(self.link)
-        root = np.sqrt(bend)
-        working = root * self.link - pull / root
+    def _normal_equations(self, terms: list[Term]) -> tuple[Array, Array]:
+        """`X'WX` and `X'Wz` of iteratively reweighted least squares."""
+        gradient, hessian = self.problem.derivatives(self.link)
+        root = np.sqrt(hessian)
+        working = root * self.link - gradient / root
         gram, moment = np.zeros((len(terms), len(terms))), np.zeros(len(terms))
         for part, live, design in self._design(terms):
             design *= root[part]
             gram[np.ix_(live, live)] += design @ design.T
             moment[live] += design @ working[part]
         gram[np.diag_indices(len(terms))] *= 1 + 1e-5  # Above the rounding of single precision.
-        # Sampled and weighted rows are noisier than their curvature says.
-        credit = min(1.0, float(bend.sum() / (pull @ pull + 1e-9)))
-        gram, moment = credit * gram, credit * moment
-        start = np.array([max(self.variance.get(term, 0.003), 1e-5) for term in terms])
-        variance, trust = shrink(gram, moment, self._families(terms), start)
-        kept = np.flatnonzero((trust > _KEPT) | [not term.shapes for term in terms])
-        weights = np.linalg.solve(gram[np.ix_(kept, kept)] + np.diag(1 / variance[kept]), moment[kept])
-        terms = [terms[place] for place in kept]
-        move = (
-            np.concatenate(
-                [weights[live].astype(np.float32) @ design for _, live, design in self._design(terms)]
-            )
-            - self.link
-        )
+        # Sampled and weighted rows are noisier than their hessian says.
+        precision = min(1.0, float(hessian.sum() / (gradient @ gradient + 1e-9)))
+        return precision * gram, precision * moment
+
+    def refit(self) -> None:
+        """One Newton step on the present terms, then drop those that have shrunk away."""
+        terms = sorted(self.weights)
+        gram, moment = self._normal_equations(terms)
+        start = np.array([max(self.variance.get(term, priors.NEW_TERM_VARIANCE), 1e-5) for term in terms])
+        variance, shrinkage = shrink(gram, moment, self._families(terms), start)
+        kept = np.flatnonzero((shrinkage > priors.DROPPED) | [not term.shapes for term in terms])
+        terms, variance, shrinkage = [terms[place] for place in kept], variance[kept], shrinkage[kept]
+        weights = np.linalg.solve(gram[np.ix_(kept, kept)] + np.diag(1 / variance), moment[kept])
+        links = [weights[live].astype(np.float32) @ design for _, live, design in self._design(terms)]
+        move = np.concatenate(links) - self.link
 
         # Far from the answer a full step can overshoot. Some loss is allowed for the terms dropped.
         step, allowed = 1.0, self.problem.loss(self.link) + len(self.weights) + 20
@@ -181,10 +152,8 @@ class Search:
             step /= 2
         self.link = self.link + step * move
         new = dict(zip(terms, weights.tolist(), strict=True))
-        self.weights = (
-            new if step == 1 else {t: w + step * (new.get(t, 0) - w) for t, w in self.weights.items()}
-        )
-        self.variance = dict(zip(terms, variance[kept].tolist(), strict=True))
-        self.trust = {
-            terms[place]: float(trust[kept[place]]) for place in np.argsort(-abs(weights), kind="stable")
-        }
+        if step < 1:
+            new = {term: old + step * (new.get(term, 0) - old) for term, old in self.weights.items()}
+        self.weights, self.variance = new, dict(zip(terms, variance.tolist(), strict=True))
+        strongest_first = np.argsort(-abs(weights), kind="stable")
+        self.shrinkage = {terms[place]: float(shrinkage[place]) for place in strongest_first}

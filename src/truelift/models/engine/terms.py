@@ -1,16 +1,16 @@
-"""Terms: products of up to three shapes, on the rows being fitted and on new ones."""
+"""Terms: products of up to three shapes, on the rows being fitted."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from truelift.arrays import Array
-from truelift.models.engine.shapes import BINS, Axis, Kind
+from truelift.models.engine.priors import Kind
+from truelift.models.engine.regression import Regression
+from truelift.models.engine.shapes import BINS, Axis
 
 CHUNK = 8192
 
@@ -24,6 +24,11 @@ class Shape(NamedTuple):
     column: int
     kind: Kind
     table: Array
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a main effect as a linear model has them."""
+        return self.kind in (Kind.LINEAR, Kind.INDICATOR)
 
 
 class Dictionary:
@@ -51,6 +56,9 @@ class Dictionary:
         self.of_column[column].append(len(self.shapes) - 1)
         return len(self.shapes) - 1
 
+    def is_pilot(self, shape: int) -> bool:
+        return self.axes[self.shapes[shape].column].pilot
+
     def values(self, products: Sequence[tuple[int, ...]], rows: Array | slice, count: int) -> Array:
         """Each product on `count` rows."""
         shapes: dict[int, Array] = {}
@@ -73,10 +81,7 @@ class Dictionary:
     def regression(self, weights: Mapping[Term, float], heads: int) -> Regression:
         kept = {term: weight for term, weight in weights.items() if term.head < heads}
         products = {product: row for row, product in enumerate(sorted({term.shapes for term in kept}))}
-        used = {
-            shape: place
-            for place, shape in enumerate(sorted({s for product in products for s in product}), 1)
-        }
+        used = {shape: place for place, shape in enumerate(sorted(set().union(*products)), 1)}
         matrix = np.zeros((len(products), heads))
         for term, weight in kept.items():
             matrix[products[term.shapes], term.head] = weight
@@ -86,60 +91,3 @@ class Dictionary:
             np.array([[*(used[shape] for shape in product), 0, 0, 0][:3] for product in products]),
             matrix,
         )
-
-
-@dataclass(frozen=True)
-class Regression:
-    """Shape `s` is `tables[s][bins[:, columns[s]]]`, and shape 0 is the constant one.
-
-    A row of `terms` names three shapes to multiply, and a row of `weights` gives its part in each head.
-    """
-
-    columns: Array
-    tables: Array
-    terms: Array
-    weights: Array
-
-    @cached_property
-    def _singles(self) -> _Lookup:
-        """Terms of one shape, folded into one table for each column."""
-        single = self.terms[:, 1] == 0
-        shapes = self.terms[single, 0]
-        columns, place = np.unique(self.columns[shapes], return_inverse=True)
-        sums = np.zeros((len(columns), BINS, self.weights.shape[1]))
-        np.add.at(sums, place, self.tables[shapes, :, None] * self.weights[single, None])
-        return _Lookup(columns, sums)
-
-    @cached_property
-    def _products(self) -> tuple[_Lookup, Array, Array]:
-        several = self.terms[:, 1] > 0
-        used, factors = np.unique(self.terms[several].T, return_inverse=True)
-        return (
-            _Lookup(self.columns[used], self.tables[used].astype(float)),
-            factors.reshape(3, -1),
-            self.weights[several],
-        )
-
-    def __call__(self, bins: Array) -> Array:
-        """Shaped (rows, heads)."""
-        by_column = bins.T if bins.shape[1] else np.zeros((1, len(bins)), np.uint8)
-        heads = self._singles(by_column).sum(axis=0)
-        lookup, factors, weights = self._products
-        if len(weights):
-            shapes = lookup(by_column)
-            products = shapes.take(factors[0], axis=0)
-            for factor in factors[1:]:
-                products *= shapes.take(factor, axis=0)
-            heads += products.T @ weights
-        return heads
-
-
-class _Lookup:
-    """Several tables, each read at the bins of its own column."""
-
-    def __init__(self, columns: Array, tables: Array) -> None:
-        self.columns, self.offsets = columns, BINS * np.arange(len(columns))[:, None]
-        self.values = tables.reshape(-1, *tables.shape[2:])
-
-    def __call__(self, by_column: Array) -> Array:
-        return self.values.take(by_column[self.columns] + self.offsets, axis=0)

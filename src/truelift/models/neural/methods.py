@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import softmax
 
 from truelift.arrays import Array
 from truelift.encoding.features import Features
@@ -15,48 +16,48 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import InputError, progress
 from truelift.five_strata import Chances
-from truelift.models.engine.problem import softmax
-from truelift.models.method import Method, Predictor, seeded
-from truelift.models.neural.settings import PAPER, Encoded, NetworkSettings
+from truelift.means import Means
+from truelift.models.folds import seeded
+from truelift.models.method import Method
+from truelift.models.model import Predictor
+from truelift.models.neural.settings import PAPER, FeatureNetwork, NetworkSettings
 
 _IMPOSSIBLE = -100.0
 
 
 @dataclass(frozen=True)
 class StrataNetwork:
-    """CF-MTL's five strata for each offer, as cells."""
+    """CF-MTL's five strata for each offer."""
 
-    network: Encoded
+    network: FeatureNetwork
     offers: int
     engagement: bool
 
-    def predict(self, x: Features) -> Chances:
+    def predict(self, x: Features) -> Means:
         logits = self.network(x)[:, self.offers + 1 :].reshape(len(x), self.offers, 5)
         if not self.engagement:
             logits[..., :2] = _IMPOSSIBLE
-        _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits).transpose(2, 0, 1)
-        return Chances(
-            (never_taker + always_buyer).mean(axis=1, keepdims=True),
-            never_taker,
-            coupon_taker,
-            coupon_buyer + always_buyer,
-        )
+        _, never_taker, coupon_taker, coupon_buyer, always_buyer = softmax(logits, axis=-1).transpose(2, 0, 1)
+        mu0 = (never_taker + always_buyer).mean(axis=1, keepdims=True)
+        return Chances(mu0, never_taker, coupon_taker, coupon_buyer + always_buyer).means()
 
 
 @dataclass(frozen=True)
 class ArmNetworks:
-    """GCI's classes in each arm, which are the cells themselves."""
+    """GCI's classes in each arm, which are the joint outcomes themselves."""
 
-    network: Encoded
+    network: FeatureNetwork
     offers: int
     engagement: bool
 
-    def predict(self, x: Features) -> Chances:
+    def predict(self, x: Features) -> Means:
         logits = self.network(x)
         treated = logits[:, 2:].reshape(len(x), self.offers, 4)
         if not self.engagement:
             treated[..., :2] = _IMPOSSIBLE
-        return Chances(softmax(logits[:, :2])[:, 1:], *softmax(treated).transpose(2, 0, 1)[1:])
+        return Chances(
+            softmax(logits[:, :2], axis=-1)[:, 1:], *softmax(treated, axis=-1).transpose(2, 0, 1)[1:]
+        ).means()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +88,7 @@ class _Neural(NetworkSettings, Method):
         networks = self.networks(
             layout.encoder, rows.x, targets, rows.weight, members, *self.objective(offers), rng, done
         )
-        return [self.predictor(own, offers, bool(layout.roles.engagement)) for own in networks]
+        return [self.predictor(network, offers, bool(layout.roles.engagement)) for network in networks]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +104,10 @@ class CFMTL(_Neural):
         propensity_weight: On the propensity's own loss.
         propensity_loss: `log` or `squared`.
         propensity_floor: The least propensity used in the six terms.
+
+    Examples:
+        >>> tl.fit(campaign, tl.CFMTL(epochs=1)).method
+        'cf-mtl'
     """
 
     strata_weight: float = 1.0
@@ -125,13 +130,13 @@ class CFMTL(_Neural):
     @classmethod
     def paper(cls, **changes: Any) -> CFMTL:
         """The configuration of the authors' published code."""
-        own: dict[str, Any] = {
+        published: dict[str, Any] = {
             "term_weights": (5, 1, 1, 5, 5, 5),
             "propensity_weight": 0.5,
             "propensity_loss": "squared",
             "propensity_floor": 0.1,
         }
-        return cls(**PAPER | own | changes)
+        return cls(**PAPER | published | changes)
 
     def objective(self, offers: int) -> tuple[list[int], Any]:
         from truelift.models.neural import losses
@@ -148,6 +153,10 @@ class GCI(_Neural):
     """Group-stratified counterfactual inference: user and item towers, then a network for each arm.
 
     It takes the settings of a network.
+
+    Examples:
+        >>> tl.fit(campaign, tl.GCI(epochs=1)).method
+        'gci'
     """
 
     hidden: Sequence[int] = (32,)

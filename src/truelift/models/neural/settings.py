@@ -14,6 +14,7 @@ from truelift.encoding.features import Encoder, Features
 from truelift.feedback import InputError
 from truelift.models.dense import Dense
 from truelift.models.neural.network import Architecture, Network
+from truelift.models.params import Params
 from truelift.threads import in_parallel
 
 PAPER: dict[str, Any] = {
@@ -26,7 +27,7 @@ PAPER: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Encoded:
+class FeatureNetwork:
     """A network together with the way that it reads features."""
 
     dense: Dense
@@ -37,7 +38,7 @@ class Encoded:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkSettings:
+class NetworkSettings(Params):
     """The settings of a network.
 
     Attributes:
@@ -88,7 +89,7 @@ class NetworkSettings:
         loss: Any,
         rng: np.random.Generator,
         done: Callable[[int], None] = lambda _: None,
-    ) -> list[Encoded]:
+    ) -> list[FeatureNetwork]:
         """One trained network for each set of `members`."""
         import torch
 
@@ -119,6 +120,6 @@ class NetworkSettings:
             return trained
 
         with training.turn_on(self.device) as device:
-            groups = [[own] for own in members] if device.type == "cpu" else [members]
+            groups = [[rows] for rows in members] if device.type == "cpu" else [members]
             trained = in_parallel(fit, zip(groups, rng.spawn(len(groups)), strict=True))
-        return [Encoded(dense, network) for group in trained for network in group]
+        return [FeatureNetwork(dense, network) for group in trained for network in group]

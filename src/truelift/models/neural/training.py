@@ -112,11 +112,11 @@ def train(
     device, count = device_named(schedule.device), len(members)
     dense, ids, targets, weight = (torch.tensor(part, device=device) for part in data)
     size = min(map(len, members))
-    held = max(1, min(int(_HELD_OUT * size), _MOST_HELD_OUT))
-    shuffled = [torch.tensor(rng.permutation(own), device=device) for own in members]
+    held_out = max(1, min(int(_HELD_OUT * size), _MOST_HELD_OUT))
+    shuffled = [torch.tensor(rng.permutation(member), device=device) for member in members]
     checking, fitting = (
-        torch.stack([own[:held] for own in shuffled]),
-        [own[held:] if size > 1 else own for own in shuffled],
+        torch.stack([member[:held_out] for member in shuffled]),
+        [member[held_out:] if size > 1 else member for member in shuffled],
     )
     batch = schedule.batch_size or int(np.clip(2 ** round(math.log2(size / 100)), 64, 4096))
     steps = int(np.clip(size // (2 * batch), 25, 200))
@@ -132,12 +132,12 @@ def train(
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
     def losses(w: dict[str, Tensor], rows: Tensor, known: Tensor | int = 1) -> Tensor:
-        own_dense, own, own_targets, own_weight = (
+        batch_dense, batch_ids, batch_targets, batch_weight = (
             part.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             for part in (dense, ids, targets, weight)
         )
-        outputs = architecture.forward(w, own_dense, own * known, torch, _lookup, torch.relu_)
-        return (loss(outputs, own_targets) * own_weight).mean(dim=1)
+        outputs = architecture.forward(w, batch_dense, batch_ids * known, torch, _lookup, torch.relu_)
+        return (loss(outputs, batch_targets) * batch_weight).mean(dim=1)
 
     rows = torch.zeros((count, batch), dtype=torch.long, device=device)
     known = torch.rand((count, batch, ids.shape[1]), generator=generator, device=device) > _COLD
@@ -150,7 +150,7 @@ def train(
             descend(list(map(torch.addcmul, gradients, parts, decay.values())))
             torch._foreach_lerp_(list(average.values()), parts, pace)
 
-    queues, run = [_batches(own, batch, generator) for own in fitting], None
+    queues, run = [_batches(member, batch, generator) for member in fitting], None
     lowest, stale = torch.full((count,), math.inf, device=device), torch.zeros(count, device=device)
     for check in range(max(1, schedule.epochs * max(size // batch, 25) // steps)):
         for chosen in torch.stack([queue(steps) for queue in queues], dim=1):
@@ -195,15 +195,15 @@ def _adam(weights: list[Tensor], schedule: Schedule) -> Callable[[list[Tensor]],
 
 
 def _decay(name: str, weights: Tensor, schedule: Schedule, rows: int) -> Tensor:
-    """By default a normal prior, whose pull fades as the rows grow.
+    """By default a normal prior, whose weight fades as the rows grow.
 
     The first places of an id's vector are nearly free, for how keen it is overall. The rest, which
     hold its tastes, must be earned.
     """
-    pull = torch.full_like(weights[0, 0], _PRECISION[name.rstrip("0123456789.")] / rows)
+    decay = torch.full_like(weights[0, 0], _PRECISION[name.rstrip("0123456789.")] / rows)
     if name.startswith("ids"):
-        pull[:2] = _PRECISION["weight"] / rows
-    return pull if schedule.weight_decay is None else pull.fill_(schedule.weight_decay)
+        decay[:2] = _PRECISION["weight"] / rows
+    return decay if schedule.weight_decay is None else decay.fill_(schedule.weight_decay)
 
 
 def _batches(rows: Tensor, size: int, generator: torch.Generator) -> Callable[[int], Tensor]:

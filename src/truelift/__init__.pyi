@@ -1,0 +1,42 @@
+from .ads.attribution import Prepared as Prepared, prepare as prepare
+from .ads.pricing import AdPrice as AdPrice, Prices as Prices, price as price
+from .ads.ranking import rank_ads as rank_ads
+from .campaigns.campaign import Campaign as Campaign
+from .datasets.public import fetch as fetch
+from .datasets.shop import shop as shop
+from .diagnosis.diagnostics import Diagnostics as Diagnostics, diagnose as diagnose
+from .diagnosis.population import OfferStrata as OfferStrata, Strata as Strata, strata as strata
+from .economics import Cash as Cash, Coupon as Coupon
+from .evaluation.comparison import Comparison as Comparison, compare as compare
+from .evaluation.moments import Estimate as Estimate
+from .evaluation.power import Power as Power, power as power
+from .evaluation.profit import Evaluation as Evaluation, evaluate as evaluate
+from .feedback import InputError as InputError
+from .job import Result as Result, run as run
+from .models.auto import Auto as Auto
+from .models.estimators import (
+    CFDR as CFDR,
+    CFIPS as CFIPS,
+    CFOR as CFOR,
+    DR as DR,
+    IPS as IPS,
+    OR as OR,
+    Naive as Naive,
+)
+from .models.fitting import fit as fit
+from .models.learners import NCF as NCF
+from .models.model import Model as Model, load as load
+from .models.neural.methods import CFMTL as CFMTL, GCI as GCI
+from .policy.allocation import allocate as allocate
+from .policy.audience import score as score
+from .policy.budget import Budget as Budget
+from .policy.live import Decision as Decision, Policy as Policy, load_policy as load_policy
+from .policy.pairs import plan_pairs as plan_pairs
+from .policy.planning import Plan as Plan, plan as plan
+from .reporting import charts as charts
+from .reporting.page import Report as Report, report as report
+from .reproduction.experiments import reproduce as reproduce
+from .segments.rules import Rules as Rules, rules as rules
+from .spelling.values import Reading as Reading
+
+__version__: str

@@ -1,0 +1,91 @@
+"""The engine's priors and thresholds, each with its reason. They were chosen on `benchmarks/family.py`.
+
+Effects are in log-odds for a term with unit variance. A score is a chi-squared statistic with one degree
+of freedom, so that of a useless candidate averages 1.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Kind(IntEnum):
+    """A term is an intercept, one shape of a column, or a product of shapes."""
+
+    INTERCEPT = 0
+    LINEAR = 1
+    QUADRATIC = 2
+    HIGHER_ORDER = 3
+    STEP = 4
+    INDICATOR = 5
+    PAIR = 6
+    TRIPLE = 7
+
+
+class Relevance(IntEnum):
+    """Where a column is already known to matter: to no head, to another one, or to this one."""
+
+    NOWHERE = 0
+    ELSEWHERE = 1
+    HERE = 2
+
+
+class Effort(NamedTuple):
+    """The `rounds` of the search for terms and their `width`. Trees are tried on heads whose rows hold
+    `tree_information` or more, counted as buyers are."""
+
+    rounds: int
+    width: float
+    tree_information: float
+
+
+EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000), "thorough": Effort(4, 1.6, 500)}
+
+# The prior chance that a term is not zero, for each relevance. By effect heredity, a curve or a product
+# is unlikely until its columns matter.
+INCLUSION = {
+    Kind.INTERCEPT: (0.85, 0.85, 0.85),
+    Kind.LINEAR: (0.35, 0.7, 0.7),
+    Kind.INDICATOR: (0.25, 0.5, 0.5),
+    Kind.QUADRATIC: (0.05, 0.15, 0.5),
+    Kind.HIGHER_ORDER: (0.025, 0.075, 0.25),
+    Kind.STEP: (0.025, 0.075, 0.25),
+    Kind.PAIR: (0.025, 0.075, 0.25),
+    Kind.TRIPLE: (0.005, 0.015, 0.05),
+}
+SPARSE_INCLUSION = 0.1  # Multiplies those for a head that theory says is zero, until the data says otherwise.
+
+# A spike at zero and six normal slabs, whose sizes run from too small to see to nearly decisive.
+EFFECT_VARIANCES = np.array([0, 0.02, 0.05, 0.12, 0.3, 0.8, 2.0]) ** 2
+SLAB_WEIGHTS = np.array([0, 0.28, 0.32, 0.22, 0.12, 0.045, 0.015])  # Most real effects are small.
+PRIOR_TERMS = 8  # The prior counts for this many terms of a family, so a large family overrules it.
+FLAT_VARIANCE = 25  # Wide enough not to shrink, and finite so that a separated fit still ends.
+NEW_TERM_VARIANCE = 0.003  # A new term starts small, and must earn its place.
+
+MOST_DEGREE = 4  # Finer detail is left to steps and trees.
+FEW_VALUES = 4  # A column with no more gets an indicator for each, which fits any curve.
+STEP_TRIES = 15  # About how many independent thresholds a column offers, to discount the best of them.
+
+LEAST_SCORE = 2.0  # Akaike's penalty. It only saves work, as shrinkage decides what stays.
+LEAST_STEP_SCORE = 8.0  # The same, for the best of `STEP_TRIES`.
+RELEVANCE_BONUS = 2.0  # Added to a score for each step of relevance.
+NEW_TERMS = 25  # For each head in a round, of single shapes and again of products. It bounds the time.
+PRODUCT_FACTORS, WIDE_PRODUCT_FACTORS = (
+    24,
+    64,
+)  # The shapes paired in a round, and once for pure interactions.
+PILOT_HEADS = 3  # `base`, `gain` and `direct` may follow the pilot. One offer's own heads have too few rows.
+
+# Of the shrinkage factor, which is the share of a term's estimate that survives its prior.
+DROPPED = 0.03  # Under this, a term adds nothing but time.
+LIKELY = 0.5  # Over this, it may be a factor of a product.
+RELEVANT = 0.8  # Over this, its columns are known to matter.
+
+ID_RANK = 12  # The most factors in a user-item term. The data chooses how many of them.
+ID_VARIANCE = 0.2  # Where the estimate of the id effects' variance starts.
+# Of the largest singular value that noise would give: a factor is admitted a little under it, as the
+# penalty then shrinks a spurious one away.
+ID_FACTOR_ADMISSION, ID_FACTOR_PENALTY = 0.9, 0.65

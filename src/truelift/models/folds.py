@@ -1,0 +1,56 @@
+"""Cross-fitting: a fit without each fold, and each row's prediction from the fit that never saw it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from truelift.arrays import Array
+from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
+from truelift.encoding.rows import FOLDS, Rows
+from truelift.feedback import progress
+from truelift.threads import cores, in_parallel
+
+T = TypeVar("T")
+Fitted: TypeAlias = Callable[[Features], Array]
+
+_CHUNK = 8192  # Rows whose predictions stay in the processor's cache.
+_THREADED_ROWS = 20_000  # On fewer, threads would only wait for each other's turn at the interpreter.
+
+
+def seeded(*seeds: int) -> np.random.Generator:
+    return np.random.default_rng([seed % 2**64 for seed in seeds])
+
+
+def cross_fit(
+    learn: Callable[[Rows, Layout, np.random.Generator], T], rows: Rows, layout: Layout, label: str
+) -> list[T]:
+    """For each fold, what `learn` makes of the other folds."""
+    with progress(label, FOLDS) as step:
+
+        def without(fold: int) -> T:
+            learned = learn(rows[rows.fold != fold], layout, seeded(layout.seed, fold))
+            step(1)
+            return learned
+
+        return in_parallel(without, range(FOLDS), threads=cores() if len(rows) > _THREADED_ROWS else 1)
+
+
+def in_chunks(predict: Fitted, x: Features) -> Array:
+    if len(x) <= _CHUNK:
+        return predict(x)
+    return np.concatenate(in_parallel(lambda at: predict(x[at : at + _CHUNK]), range(0, len(x), _CHUNK)))
+
+
+def by_fold(fits: Sequence[Fitted], rows: Rows) -> Array:
+    """Each row's prediction from the fit that did not see its fold."""
+    members = [np.flatnonzero(rows.fold == fold) for fold in range(FOLDS)]
+    parts = np.concatenate(
+        [in_chunks(fit, rows.x[inside]) for fit, inside in zip(fits, members, strict=True)]
+    )
+    place = np.empty(len(rows), np.intp)
+    place[np.concatenate(members)] = np.arange(len(rows))
+    return parts.T.take(place, axis=-1).T
