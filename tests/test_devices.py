@@ -57,7 +57,7 @@ def test_folds_take_turns_on_a_gpu_but_not_on_a_cpu(small, folds_on_threads, mon
     threads = torch.get_num_threads()
     tl.CFOR(tl.NCF(device=device)).fit(small)
     assert (max(crowds) > 1) == is_shared
-    assert method.in_parallel(lambda _: torch.get_num_threads(), [0]) == [threads]
+    assert folds.in_parallel(lambda _: torch.get_num_threads(), [0]) == [threads]
 
 
 @needs.torch
