@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.diagnosis.diagnostics import worst_case_loss
+from truelift.diagnosis.sensitivity import worst_case_loss
 
 BUDGET = tl.Budget(share=0.3)
 

@@ -107,7 +107,7 @@ def test_the_report_says_plainly_when_nothing_is_proven():
     free = tl.report(model, campaign, tl.Coupon(margin=1), tl.Budget(share=0.5))
     assert free.summary.verdict != "send"
     assert "The data cannot show that targeting pays" in free.html()
-    vague = replace(free.summary.evaluation.plan, profit=Estimate(0.01, -0.01, 0.03))
+    vague = free.summary.evaluation.plan.with_metrics(profit=Estimate(0.01, -0.01, 0.03))
     summary = replace(free.summary, evaluation=replace(free.summary.evaluation, plan=vague))
     assert summary.headline.startswith("The data cannot show that this pays")
 

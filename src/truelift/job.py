@@ -16,9 +16,9 @@ from truelift.campaigns.campaign import Campaign, declared
 from truelift.display import Block, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.contest import Mix
-from truelift.evaluation.evaluator import Evaluator, Valuer, scored_for
+from truelift.evaluation.evaluator import Evaluator, Valued
 from truelift.evaluation.matching import matched, repriced
-from truelift.evaluation.moments import ZERO, Estimate
+from truelift.evaluation.moments import Estimate
 from truelift.evaluation.profit import Evaluation, evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
@@ -39,13 +39,16 @@ from truelift.reporting.summary import Summary
 from truelift.tables.table import Source, Table, open_table
 
 OUTPUTS = ("model.truelift", "report.html", "summary.json", "send-list.csv")
-_EVERYONE = 0.995
 _LEAST_SENDS = 40  # Of the log, to value a very small plan by.
 
 
 @dataclass(frozen=True, repr=False)
 class Result(Shown):
-    """What `run` gives: the `model`, the `plan` and the `report`. All follow the one `verdict`."""
+    """What `run` gives: the `model`, the `plan` and the `report`. All follow the one `verdict`.
+
+    Examples:
+        >>> tl.run(campaign, coupon).save("spring")
+    """
 
     model: Model
     plan: Plan
@@ -57,7 +60,7 @@ class Result(Shown):
         return self.report.summary.verdict
 
     def save(self, folder: PathLike) -> None:
-        """Write the model, the report, the summary and the send list: all four, or none."""
+        """Write the model, the report, the summary and the send list: all four into `folder`, or none."""
         model, report, summary, sends = paths = [Path(folder) / name for name in OUTPUTS]
         refuse_overwrite(paths, self.report.inputs)
         with together():
@@ -91,10 +94,25 @@ def run(
 ) -> Result:
     """Fit, plan, evaluate and report.
 
-    With an `audience`, the budget is the audience's, and the model uses only columns that it has.
-    Without one, the plan is for the log's own rows, scored out of fold. `audience_as_of` is the column or
-    date from which the audience's ages are counted, where it is not the log's. The other arguments
-    are those of `fit` and `plan`.
+    Args:
+        campaign: The log and its roles.
+        incentive: A `Coupon` or `Cash`.
+        budget: The limits, applied to the audience. Without any, every profitable row is chosen.
+        audience: The rows to choose from. The model uses only columns that it has. Without one, the plan
+            is for the log's own rows, scored out of fold.
+        method: A method, or its name.
+        holdout: The share of rows that get nothing, whatever the plan.
+        explore: The share of rows that get a random offer, within the budget.
+        audience_as_of: The column or date from which the audience's ages are counted, if not the log's.
+        accept_shift: Go on with an audience that looks broken.
+        seed: Sets the folds, breaks ties and makes the draws.
+
+    Returns:
+        The model, the plan and the report.
+
+    Examples:
+        >>> tl.run(campaign, coupon, tl.Budget(count=100), audience=shop.audience).plan.rows
+        1000
     """
     with listening() as notices:
         roles, chosen, table = declared(campaign).roles, chosen_method(method), None
@@ -108,11 +126,10 @@ def run(
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
         job = Job.fitted(campaign, incentive, table, chosen, seed)
         summary = job.conclude(incentive, budget, holdout, explore, audience_as_of, accept_shift)
-        report = Report(
-            replace(summary, notices=notices), [*campaign.table.paths, *(table.paths if table else ())]
-        )
-        assert report.summary.plan is not None
-        return Result(job.model, report.summary.plan, report)
+        summary = replace(summary, notices=notices)
+        assert summary.plan is not None
+        inputs = [*campaign.table.paths, *(table.paths if table else ())]
+        return Result(job.model, summary.plan, Report(summary, inputs))
 
 
 @dataclass(frozen=True)
@@ -143,43 +160,40 @@ class Job:
         model, campaign = self.model.at(as_of), self.study.log.campaign
         valuation = Valuation.of(model, incentive, budget, model.layout.seed)
         rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
-        log = scored_for(self.model, self.study, valuation)
+        log = ScoredLog.of(self.model, self.study, valuation)
         if self.audience:
             table = open_audience(model, self.audience, incentive.columns, None)
             audience = Audience.of(model, table, incentive, accept_shift=accept_shift)
         else:
             audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
         plan = plan_scored(model, audience, rule)
-        valuer = Valuer(plan.policy.rule.valuation, log.reading)
+        valuation = plan.policy.rule.valuation
         if self.audience:
-            log = matched(repriced(log, valuer, audience, accept_shift), valuer, model, audience)
+            log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
         if self.audience or rule.experiment:
-            evaluation = _judged_by_cutoff(log, valuer, plan)
+            evaluation = _judged_by_cutoff(log, plan)
         else:
-            evaluation = evaluation_of(Evaluator(log, valuer, plan.limits.scaled(log.sampled_share)))
+            evaluation = evaluation_of(Evaluator.of(log, valuation, plan))
         bill = Estimate(plan.spend, *plan.spend_range) * (1 / plan.rows)
-        return Summary(replace(evaluation, plan=replace(evaluation.plan, spend=bill)), [], plan)
+        return Summary(replace(evaluation, plan=evaluation.plan.with_metrics(spend=bill)), [], plan)
 
 
-def _judged_by_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Evaluation:
+def _judged_by_cutoff(log: ScoredLog, plan: Plan) -> Evaluation:
     """Each of the plan's sends is valued as a send under the same cut-off in the log."""
-    evaluator = Evaluator(log, valuer, _same_cutoff(log, valuer, plan))
-    in_log = np.average(evaluator.offer > 0, weights=log.people)
+    rule = plan.policy.rule
+    evaluator = Evaluator(log, rule.valuation, _same_cutoff(log, plan))
+    in_log = np.average(evaluator.offer > 0, weights=log.sample.people)
     planned = (plan.sent - plan.explored) / plan.rows / in_log if in_log else 1.0
-    evaluation = evaluation_of(
-        evaluator, Mix(planned, plan.explored / plan.rows, plan.policy.rule.cutoff.binds)
-    )
-    if len(plan.sends) == 1 and plan.sent > _EVERYONE * plan.rows:  # Every rival then sends to the same rows.
-        return replace(evaluation, baselines=dict.fromkeys(evaluation.baselines, ZERO))
-    return evaluation
+    mix = Mix(planned, plan.explored / plan.rows, rule.cutoff.binds, plan.sent / plan.rows)
+    return evaluation_of(evaluator, mix)
 
 
-def _same_cutoff(log: ScoredLog, valuer: Valuer, plan: Plan) -> Limits:
+def _same_cutoff(log: ScoredLog, plan: Plan) -> Limits:
     """What a plan's cut-off would use on the held-out sample, going by features alone."""
     batch, rule, per_user = log.sample, plan.policy.rule, plan.limits.per_user
     if plan.sent == plan.explored:
         return Limits(0, per_user=per_user)
-    prospects = replace(valuer.prospects(batch), means=log.model.predict(batch.rows.x))
+    prospects = replace(Valued(batch, rule.valuation).prospects, means=log.model.predict(batch.rows.x))
     sends = rule.valuation.candidates(prospects, rule.ranking)
     used, least = sends.usage(rule.cutoff.decide(sends, per_user)), _LEAST_SENDS * batch.rows.weight.mean()
     if used.sends < least:

@@ -52,6 +52,5 @@ def reward_lower_bound(
     """
     estimated = policies @ rewards / len(rewards)
     widest = ((policies * (1 + cost)) ** 2).sum(axis=1).max()
-    return int(estimated.argmax()), float(
-        estimated.max() - hoeffding(widest, len(rewards), eta / len(policies))
-    )
+    slack = hoeffding(widest, len(rewards), eta / len(policies))
+    return int(estimated.argmax()), float(estimated.max() - slack)

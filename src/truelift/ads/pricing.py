@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +12,10 @@ import polars as pl
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
 from truelift.diagnosis.assumptions import AssumptionTest
-from truelift.diagnosis.population import OfferStrata, read_strata, segment_moments, strata_scores
+from truelift.diagnosis.population import RATES, OfferStrata, read_strata, segment_moments, strata_scores
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount, rate
-from truelift.evaluation.moments import Estimate, Moments, plain, shown
+from truelift.evaluation.moments import Columns, Estimate, Moments, Score, plain, shown
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError
 from truelift.five_strata import free_riding
@@ -26,7 +26,6 @@ from truelift.models.model import Model
 from truelift.policy.candidates import untied
 from truelift.policy.valuation import amounts
 from truelift.spelling import values
-from truelift.spelling.values import Reading
 
 BASES = ("cpm", "cpc", "cpa")
 ALL = "all"
@@ -36,20 +35,15 @@ def billing(basis: str, bid: Amount) -> Incentive:
     """A bill is an incentive: per click it is cash, per action a coupon, per impression a send cost."""
     if basis not in BASES:
         raise InputError(f"--basis must be cpm, cpc or cpa; got {basis!r}.")
-    return (
-        Cash(margin=0, send_cost=bid)
-        if basis == "cpm"
-        else (Cash if basis == "cpc" else Coupon)(margin=0, cost=bid)
-    )
+    if basis == "cpm":
+        return Cash(margin=0, send_cost=bid)
+    return (Cash if basis == "cpc" else Coupon)(margin=0, cost=bid)
 
 
 def billed(means: Means) -> dict[str, Array]:
     """What each basis charges for, per impression."""
-    return {
-        "cpm": np.full(len(means), 1e-3),
-        "cpc": means.gain(ENGAGED, 0),
-        "cpa": means.gain(ENGAGED_OUTCOME, 0),
-    }
+    clicks, conversions = means.gain(ENGAGED, 0), means.gain(ENGAGED_OUTCOME, 0)
+    return {"cpm": np.full(len(means), 1e-3), "cpc": clicks, "cpa": conversions}
 
 
 @dataclass(frozen=True)
@@ -66,6 +60,11 @@ class AdPrice:
         retargeted: The price that keeps the cost of a true conversion, when impressions go to the
             likeliest clickers under `cpc`, the likeliest converters under `cpa`, and anyone under `cpm`.
         bid_times_tcvr: What the ads are ranked by.
+
+    Examples:
+        >>> ad = tl.price(campaign, basis="cpa", bid=8, model=model).ads["all"]
+        >>> ad.bill == 8 * ad.conversions
+        True
     """
 
     metrics: OfferStrata
@@ -79,50 +78,41 @@ class AdPrice:
     bid_times_tcvr: Estimate
 
     def figures(self) -> dict[str, Estimate | None]:
-        own = {
-            name: getattr(self, name)
-            for name in ("free_rider_bill", "cost_per_true_conversion", "bid_times_tcvr")
-        }
+        names = "free_rider_bill", "cost_per_true_conversion", "bid_times_tcvr"
+        figures = {name: getattr(self, name) for name in names}
         for kind in ("equivalent", "retargeted"):
-            own |= {f"{kind}_{basis}": price for basis, price in getattr(self, kind).items()}
-        return own
+            figures |= {f"{kind}_{basis}": price for basis, price in getattr(self, kind).items()}
+        return figures
+
+    def volumes(self) -> dict[str, float]:
+        return {"impressions": self.impressions, "conversions": self.conversions, "bill": self.bill}
 
     def to_dict(self) -> dict[str, Any]:
-        figures = {name: plain(value) for name, value in self.figures().items()}
-        return (
-            self.metrics.to_dict()
-            | {"impressions": self.impressions, "conversions": self.conversions, "bill": self.bill}
-            | figures
-        )
+        return self.metrics.to_dict() | self.volumes() | plain(self.figures())
 
 
 @dataclass(frozen=True, repr=False)
 class Prices(Shown):
-    """The `ads`, from the highest bid times TCVR to the lowest."""
+    """The `ads`, from the highest bid times TCVR to the lowest, and the `basis` and `reach` asked for.
+
+    Examples:
+        >>> tl.price(campaign, basis="cpc", bid=2, model=model).table.columns[:5]
+        ['rank', 'ad', 'impressions', 'conversions', 'bill']
+    """
 
     ads: dict[str, AdPrice]
     basis: str
     reach: float
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "basis": self.basis,
-            "reach": self.reach,
-            "ads": {n: ad.to_dict() for n, ad in self.ads.items()},
-        }
+        return {"basis": self.basis, "reach": self.reach, "ads": plain(self.ads)}
 
     @property
     def table(self) -> pl.DataFrame:
         """One row for each ad, with a `_low` and a `_high` column for each estimate."""
         rows = []
         for rank, (name, ad) in enumerate(self.ads.items(), 1):
-            row: dict[str, Any] = {
-                "rank": rank,
-                "ad": name,
-                "impressions": ad.impressions,
-                "conversions": ad.conversions,
-                "bill": ad.bill,
-            }
+            row: dict[str, object] = {"rank": rank, "ad": name, **ad.volumes()}
             for column, value in (ad.metrics.rates | ad.figures()).items():
                 bounds = (value.estimate, value.low, value.high) if value else (None,) * 3
                 row |= dict(zip((column, f"{column}_low", f"{column}_high"), bounds, strict=True))
@@ -130,45 +120,42 @@ class Prices(Shown):
         return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
     def blocks(self) -> list[Block]:
-        def block(title: str, columns: dict[str, Any], notes: list[str]) -> Block:
-            header = ["", *(word for name in columns for word in (name, "95% interval"))]
-            rows = [[n, *(c for own in columns.values() for c in own(ad))] for n, ad in self.ads.items()]
+        figures = {name: ad.metrics.rates | ad.figures() for name, ad in self.ads.items()}
+
+        def block(title: str, columns: dict[str, str], notes: Sequence[str] = ()) -> Block:
+            """`columns` gives the figure under each heading."""
+            header = ["", *(word for heading in columns for word in (heading, "95% interval"))]
+            forms = {
+                key: percent if key in (*RATES, "free_rider_bill") else figure for key in columns.values()
+            }
+            rows = [
+                [name, *(cell for key, form in forms.items() for cell in shown(ad[key], form))]
+                for name, ad in figures.items()
+            ]
             return Block(title, header, rows, notes)
-
-        def rate(name: str) -> Any:
-            return lambda ad: shown(ad.metrics.rates[name], percent)
-
-        def priced(name: str, form: Any = figure) -> Any:
-            return lambda ad: shown(ad.figures()[name], form)
 
         others = [basis for basis in BASES if basis != self.basis]
         withheld = [f"{name}: {ad.metrics.withheld}" for name, ad in self.ads.items() if ad.metrics.withheld]
-        bill = {
-            "to free riders": priced("free_rider_bill", percent),
-            "cost per true conversion": priced("cost_per_true_conversion"),
-        }
-        unproven = ["n/a: the log cannot show that the ad caused any conversion."]
+        bill = {"to free riders": "free_rider_bill", "cost per true conversion": "cost_per_true_conversion"}
+        proven = all(ad.cost_per_true_conversion for ad in self.ads.values())
+        unproven = [] if proven else ["n/a: the log cannot show that the ad caused any conversion."]
         volumes = [
-            (n, f"{ad.impressions:,}", figure(ad.bill), *ad.bid_times_tcvr.cells())
-            for n, ad in self.ads.items()
+            (name, f"{ad.impressions:,}", figure(ad.bill), *ad.bid_times_tcvr.cells())
+            for name, ad in self.ads.items()
         ]
         return [
             Block("The ads, best first", ("", "impressions", "bill", "bid x TCVR", "95% interval"), volumes),
-            block(
-                f"What the {self.basis} bill bought",
-                bill,
-                unproven * any(not ad.cost_per_true_conversion for ad in self.ads.values()),
-            ),
-            block("Rates per impression", {name.upper(): rate(name) for name in ("ctr", "cvr", "tcvr")}, []),
+            block(f"What the {self.basis} bill bought", bill, unproven),
+            block("Rates per impression", {name.upper(): name for name in ("ctr", "cvr", "tcvr")}),
             block(
                 "Of the clicks and conversions",
-                {"LATE": rate("late"), "free riders": rate("free_rider_share")},
+                {"LATE": "late", "free riders": "free_rider_share"},
                 ["LATE is the share of clicks that caused a conversion.", *withheld[:10]],
             ),
-            block("The same bill on another basis", {b: priced(f"equivalent_{b}") for b in others}, []),
+            block("The same bill on another basis", {basis: f"equivalent_{basis}" for basis in others}),
             block(
                 "The same cost of a true conversion, if targeting follows the basis",
-                {b: priced(f"retargeted_{b}") for b in others},
+                {basis: f"retargeted_{basis}" for basis in others},
                 [f"Under cpc and cpa, impressions go to the {self.reach:.0%} likeliest to be billed."],
             ),
         ]
@@ -195,6 +182,13 @@ def price(
         reach: The share of rows that get an impression when targeting follows the basis.
         model: Reuse a fitted model.
         seed: Sets the folds.
+
+    Returns:
+        Each ad's rates, what its bill bought, and its price on the other bases.
+
+    Examples:
+        >>> list(tl.price(campaign, basis="cpc", bid=2, model=model).ads["all"].equivalent)
+        ['cpm', 'cpc', 'cpa']
     """
     terms, campaign = billing(basis, checked_amount(bid, "--bid")), declared(campaign)
     if len(campaign.arms.offers) > 1 or not campaign.roles.engagement:
@@ -205,90 +199,69 @@ def price(
         raise InputError("--reach is a share of the rows, such as 50%.")
     log = ScoredLog.of(*fit_aside(campaign, model, Auto(), seed, terms, [by] if by else [])).with_overlap
     test = AssumptionTest.of(log.model)
-    scores = _Scores(terms, basis, bid, by, log.reading, test, _bars(log.sample, by, reach))
+    by_fold = _appeal(log.sample, by).group_by("ad", "fold")
+    thresholds = by_fold.agg(pl.all().quantile(1 - reach, "lower").name.suffix("_threshold"))
+
+    def scores(batch: Batch) -> Columns:
+        appeal = _appeal(batch, by).join(thresholds, ["ad", "fold"], "left", maintain_order="left")
+        bids = rate(bid, amounts(batch.frame, terms, batch.reading))
+        return _bill_scores(batch, basis, bids, appeal) | strata_scores(test, batch)
+
     groups = segment_moments(log, scores, by) if by else {ALL: log.moments(scores)}
     ads = {
-        name: _read(own, read_strata(own, test, len(groups))[test.offers[0]], basis)
-        for name, own in groups.items()
+        name: _read(moments, read_strata(moments, test, len(groups))[test.offers[0]], basis)
+        for name, moments in groups.items()
     }
     return Prices(dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach)
 
 
 def _appeal(batch: Batch, by: str | None) -> pl.DataFrame:
     """Each row's ad and fold, and how a platform would rank it under each basis."""
-    key = batch.rows.key
-    ranks = {
-        basis: untied(rate[:, None], key, 0)[:, 0]
-        for basis, rate in billed(batch.predicted).items()
-        if basis != "cpm"
-    }
+    units = billed(batch.predicted)
+    ranks = {basis: untied(units[basis][:, None], batch.rows.key, 0)[:, 0] for basis in ("cpc", "cpa")}
     ad = values.labels(batch.frame[by]).fill_null("") if by else np.zeros(len(batch))
     return pl.DataFrame({"ad": ad, "fold": batch.rows.fold, **ranks})
 
 
-def _bars(sample: Batch, by: str | None, reach: float) -> pl.DataFrame:
-    return (
-        _appeal(sample, by)
-        .group_by("ad", "fold")
-        .agg(pl.all().quantile(1 - reach, "lower").name.suffix("_bar"))
-    )
-
-
-@dataclass(frozen=True)
-class _Scores:
-    terms: Incentive
-    basis: str
-    bid: Amount
-    by: str | None
-    reading: Reading
-    test: AssumptionTest
-    bars: pl.DataFrame
-
-    def __call__(self, batch: Batch) -> dict[Hashable, Array]:
-        own, scores, sent = (amounts(batch.frame, self.terms, self.reading), batch.scores, batch.rows.arm > 0)
-        unit = 1e-3 if self.basis == "cpm" else 1.0
-
-        bid, units = rate(self.bid, own), billed(scores)
-        observed = batch.rows.observed()
-        logged = {"cpm": units["cpm"], "cpc": observed[ENGAGED], "cpa": observed[ENGAGED_OUTCOME]}
-        columns: dict[Hashable, Array] = {
-            "bill": bid * units[self.basis],
-            "rider bill": bid * unit * free_riding(scores)[:, 0],
-            "converter bill": bid * unit * units["cpa"],
-            "logged bill": sent * bid * logged[self.basis],
-            "logged conversions": sent * logged["cpa"],
-            "value": bid * scores.uplift[:, 0],
-        }
-        appeal = _appeal(batch, self.by).join(self.bars, ["ad", "fold"], "left", maintain_order="left")
-        for basis, charged in units.items():
-            reached = basis == "cpm" or (appeal[basis] >= appeal[f"{basis}_bar"]).fill_null(True).to_numpy()
-            columns |= {
-                basis: charged,
-                (basis, "units"): reached * charged,
-                (basis, "true"): reached * scores.uplift[:, 0],
-            }
-            if basis == self.basis:
-                columns["targeted bill"] = reached * columns["bill"]
-        return columns | strata_scores(batch) | self.test.scores(batch)
+def _bill_scores(batch: Batch, basis: str, bid: Array | float, appeal: pl.DataFrame) -> Columns:
+    """The bill and its parts; and for each basis its units, on all rows and on those that it would target."""
+    sent, observed, units = batch.rows.arm > 0, batch.rows.observed(), billed(batch.scores)
+    logged = {"cpm": units["cpm"], "cpc": observed[ENGAGED], "cpa": observed[ENGAGED_OUTCOME]}
+    unit_bid, uplift = bid * (1e-3 if basis == "cpm" else 1.0), batch.scores.uplift[:, 0]
+    columns: Columns = {
+        "bill": bid * units[basis],
+        "rider bill": unit_bid * free_riding(batch.scores)[:, 0],
+        "converter bill": unit_bid * units["cpa"],
+        "logged bill": sent * bid * logged[basis],
+        "logged conversions": sent * logged["cpa"],
+        "value": bid * uplift,
+    }
+    for other, charged in units.items():
+        reached = other == "cpm" or (appeal[other] >= appeal[f"{other}_threshold"]).fill_null(True).to_numpy()
+        columns[Score("units", other)] = charged
+        columns[Score("targeted units", other)] = reached * charged
+        columns[Score("targeted uplift", other)] = reached * uplift
+    return columns | {"targeted bill": bid * columns[Score("targeted units", basis)]}
 
 
 def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
     comparable = metrics.rates["uplift"] is not None
     riders = moments.ratio("rider bill", "bill") if comparable and not metrics.withheld else None
-    true_per_bill = moments.ratio(("uplift", 0), "bill") if comparable else None
+    true_per_bill = moments.ratio(Score("uplift", 0), "bill") if comparable else None
+
+    def retargeted(other: str) -> Estimate | None:
+        """The cost of a true conversion now, times the true conversions for each unit of the other basis."""
+        now, then = Score("targeted uplift", basis), Score("targeted uplift", other)
+        return moments.product(["targeted bill", then], [now, Score("targeted units", other)])
+
     return AdPrice(
         metrics,
-        round(moments.total(("sent", 0))),
+        round(moments.total(Score("sent", 0))),
         round(moments.total("logged conversions")),
         moments.total("logged bill"),
         riders.clip(0, moments.total("converter bill") / moments.total("bill")) if riders else None,
         true_per_bill.inverse() if true_per_bill else None,
-        {other: moments.product(["bill"], [other]) for other in BASES},
-        {
-            other: moments.product(["targeted bill", (other, "true")], [(basis, "true"), (other, "units")])
-            if comparable
-            else None
-            for other in BASES
-        },
+        {other: moments.product(["bill"], [Score("units", other)]) for other in BASES},
+        {other: retargeted(other) if comparable else None for other in BASES},
         moments.mean("value"),
     )

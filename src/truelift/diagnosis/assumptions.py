@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from truelift.arrays import Array
 from truelift.display import percent
-from truelift.evaluation.moments import Estimate, Moments, plain
+from truelift.evaluation.moments import ROWS, Columns, Estimate, Moments, Name, Score, plain
 from truelift.evaluation.scored import Batch
 from truelift.five_strata import Chances, identify
 from truelift.models.model import Model
 
 FALSE_ALARM = 0.05
 _SPLIT = {"everyone": 0.2, "suspects": 0.8}  # How two tests share the chance of a false alarm.
+_LEAST_BUYERS = 5  # With fewer, a score's mean is far from normal.
 _STRATUM = {"reminder": "always_buyer", "sleeping_dogs": "coupon_buyer"}
 
 
@@ -37,18 +36,30 @@ class Violation:
 
     def __str__(self) -> str:
         where = "Overall" if self.share > 0.99 else f"In {self.share:.0%} of the rows, found on other rows"
+        some = f"at least {percent(self.size.estimate)} of people"
         if self.kind == "reminder":
-            return (
-                f"Reminder effect. {where}, at least {percent(self.size.estimate)} of people buy "
-                "because of the message without using the offer."
-            )
-        return (
-            f"Sleeping dogs. {where}, the message puts at least {percent(self.size.estimate)} of "
-            "people off buying."
-        )
+            return f"Reminder effect. {where}, {some} buy because of the message without using the offer."
+        return f"Sleeping dogs. {where}, the message puts {some} off buying."
 
-    def to_dict(self) -> dict[str, Any]:
-        return vars(self) | {"size": plain(self.size), "reason": str(self)}
+    def to_dict(self) -> dict[str, object]:
+        return plain(vars(self)) | {"reason": str(self)}
+
+
+class _Test(NamedTuple):
+    """For one `kind` of violation under one `offer`, `among` everyone or the suspects."""
+
+    kind: str
+    offer: int
+    among: str
+
+    def rows(self, counted_by: str) -> Name:
+        """The rows tested, counted by `weight` or by `number`."""
+        return ROWS if self.among == "everyone" else Score(counted_by, self)
+
+    def p_value(self, moments: Moments) -> float:
+        if moments.total(Score("buyers", self)) < _LEAST_BUYERS:
+            return 1.0
+        return moments.chance_if_zero(Score("stratum", self)) / _SPLIT[self.among]
 
 
 @dataclass(frozen=True)
@@ -66,34 +77,35 @@ class AssumptionTest:
     def of(cls, model: Model) -> AssumptionTest:
         return cls(model.offers, list(_STRATUM) if model.layout.roles.engagement else ["sleeping_dogs"])
 
-    def scores(self, batch: Batch) -> dict[Hashable, Array]:
+    def scores(self, batch: Batch) -> Columns:
         p, chance = Chances.of(batch.predicted), np.asarray(batch.rows.propensity)
         predicted, scores = identify(batch.predicted, clip=False), identify(batch.scores, clip=False)
         unsent, sent = chance[:, :1], chance[:, 1:]
         variance = p.mu0 * (1 - p.mu0) / unsent + p.mu1 * (1 - p.mu1) / sent + 0.01
         buyers = np.minimum(unsent, sent) * p.mu0  # In the smaller arm, if the offer did nothing.
-        columns: dict[Hashable, Array] = {}
+        columns: Columns = {}
         for kind, a in product(self.kinds, range(len(self.offers))):
+            everyone, suspects = _Test(kind, a, "everyone"), _Test(kind, a, "suspects")
             suspicion = np.maximum(-predicted[_STRATUM[kind]][:, a], 0) / variance[:, a]
-            for among, weight in (("everyone", np.ones(len(batch))), ("suspects", suspicion)):
-                key = kind, a, among
-                columns[key] = weight * scores[_STRATUM[kind]][:, a]
-                columns[*key, "weight"], columns[*key, "rows"] = weight, weight > 0
-                columns[*key, "buyers"] = (weight > 0) * buyers[:, a]
+            stratum, suspected = scores[_STRATUM[kind]][:, a], suspicion > 0
+            columns |= {
+                Score("stratum", everyone): stratum,
+                Score("buyers", everyone): buyers[:, a],
+                Score("stratum", suspects): suspicion * stratum,
+                Score("buyers", suspects): suspected * buyers[:, a],
+                suspects.rows("weight"): suspicion,
+                suspects.rows("number"): suspected,
+            }
         return columns
 
     def violations(self, moments: Moments, families: int = 1) -> list[Violation]:
         """The strongest finding of each kind for each offer. `families` counts sets of rows tested."""
         tests, found = families * len(self.kinds) * len(self.offers), []
         for kind, a in product(self.kinds, range(len(self.offers))):
-            p_value, key = min(
-                (tests * moments.chance_if_zero((kind, a, among)) / part, (kind, a, among))
-                # With only a handful of buyers, a score's mean is far from normal.
-                if moments.total((kind, a, among, "buyers")) >= 5
-                else (1.0, (kind, a, among))
-                for among, part in _SPLIT.items()
-            )
+            versions = (_Test(kind, a, among) for among in _SPLIT)
+            p_value, test = min((tests * test.p_value(moments), test) for test in versions)
             if p_value < FALSE_ALARM:
-                share, size = moments.mean((*key, "rows")).estimate, moments.mean(key, (*key, "weight"))
+                share = moments.mean(test.rows("number")).estimate
+                size = moments.mean(Score("stratum", test), test.rows("weight"))
                 found.append(Violation(kind, self.offers[a], share, size * -1, p_value))
         return found

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.assumptions import AssumptionTest, Violation
 from truelift.display import Block, Shown, percent
-from truelift.evaluation.moments import Estimate, Moments, Steps, plain, shown
+from truelift.evaluation.moments import ROWS, Columns, Estimate, Moments, Score, Steps, plain, shown
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, counted, notice
 from truelift.five_strata import STRATA, Chances, identify, rates
@@ -25,15 +25,25 @@ from truelift.theory import hoeffding, worst_swing
 
 MAX_SEGMENTS = 10_000
 RATES = ("ctr", "cvr", "tcvr", "uplift", "late", "free_rider_share")
+_DENOMINATORS = {"late": "ctr", "free_rider_share": "cvr"}  # The other rates are shares of all rows.
 BLANK = "(blank)"
 
 
 @dataclass(frozen=True)
 class OfferStrata:
-    """One offer in one set of rows. `withheld` says why a figure is None.
+    """One offer in one set of `rows`.
 
-    `always_buyer_bounds` holds the always buyers' share even if the offer puts some people off.
-    `tail_bound` is the incentive paper's Theorem 3.4 for that share, at its worst case.
+    Attributes:
+        strata: The share of people in each of the five strata.
+        rates: `ctr`, `cvr`, `tcvr`, `uplift`, `late` and `free_rider_share`.
+        violations: Where the data rejects the five strata.
+        always_buyer_bounds: Holds the always buyers' share even if the offer puts some people off.
+        withheld: Why a figure is None.
+        tail_bound: The incentive paper's Theorem 3.4 for the always buyers' share, at its worst case.
+
+    Examples:
+        >>> tl.strata(campaign, model=model).offers["coupon"].rows
+        4000
     """
 
     rows: int
@@ -45,15 +55,13 @@ class OfferStrata:
     tail_bound: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "strata": {name: plain(share) for name, share in self.strata.items()},
-            "rates": {name: plain(rate) for name, rate in self.rates.items()},
-            "withheld": self.withheld,
-            "violations": [violation.to_dict() for violation in self.violations],
-            "always_buyer_bounds": self.always_buyer_bounds,
-            "always_buyer_tail_bound": self.tail_bound,
-        }
+        fields = plain(vars(self))
+        fields["always_buyer_tail_bound"] = fields.pop("tail_bound")
+        return fields
+
+    def cells(self) -> list[str]:
+        uplift, free_riders = self.rates["uplift"], self.rates["free_rider_share"]
+        return [f"{self.rows:,}", *shown(uplift, percent), *shown(free_riders, percent)]
 
     def block(self, title: str) -> Block:
         rows = [(name, *shown(value, percent)) for name, value in (self.strata | self.rates).items()]
@@ -63,7 +71,12 @@ class OfferStrata:
 
 @dataclass(frozen=True, repr=False)
 class Strata(Shown):
-    """The strata under each offer, and the same for each segment where a column was given."""
+    """The strata under the `offers`, and in any `segments`. With one offer, see `strata` and `rates`.
+
+    Examples:
+        >>> 0 < tl.strata(campaign, model=model).rates["ctr"].estimate < 1
+        True
+    """
 
     offers: dict[str, OfferStrata]
     segments: dict[str, Strata] = field(default_factory=dict)
@@ -83,27 +96,17 @@ class Strata(Shown):
         return self.only.rates
 
     def to_dict(self) -> dict[str, Any]:
-        each = {offer: own.to_dict() for offer, own in self.offers.items()}
-        result = {"offers": each} if len(each) > 1 else self.only.to_dict()
-        segments = {name: segment.to_dict() for name, segment in self.segments.items()}
-        return result | ({"segments": segments} if segments else {})
+        result = {"offers": plain(self.offers)} if len(self.offers) > 1 else self.only.to_dict()
+        return result | {"segments": plain(self.segments)} if self.segments else result
 
     def blocks(self) -> list[Block]:
         blocks = []
-        for offer, own in self.offers.items():
+        for offer, result in self.offers.items():
             named = f" under {offer!r}" if len(self.offers) > 1 else ""
-            blocks.append(own.block(f"The five strata{named}"))
+            blocks.append(result.block(f"The five strata{named}"))
             if self.segments:
                 parts = {name: segment.offers[offer] for name, segment in self.segments.items()}
-                rows = [
-                    (
-                        name,
-                        f"{p.rows:,}",
-                        *shown(p.rates["uplift"], percent),
-                        *shown(p.rates["free_rider_share"], percent),
-                    )
-                    for name, p in parts.items()
-                ]
+                rows = [(name, *part.cells()) for name, part in parts.items()]
                 notes = [f"{name}: {part.withheld}" for name, part in parts.items() if part.withheld]
                 header = "", "rows", "uplift", "95% interval", "free riders", "95% interval"
                 blocks.append(Block(f"By segment{named}", header, rows, notes[:10]))
@@ -118,27 +121,27 @@ def strata(campaign: Campaign, *, by: str | None = None, model: Model | None = N
         by: Also give them for each value of this column.
         model: Reuse a fitted model. Otherwise a quick one is fitted, to adjust for the features.
         seed: Sets the folds.
+
+    Returns:
+        The strata and rates under each offer, overall and by segment.
+
+    Examples:
+        >>> list(tl.strata(campaign, model=model).strata)
+        ['never_buyer', 'never_taker', 'coupon_taker', 'coupon_buyer', 'always_buyer']
     """
-    fitted_model, study = fit_aside(campaign, model, Auto(effort="fast"), seed, carry=[by] if by else [])
-    return strata_of(ScoredLog.of(fitted_model, study), by)
+    model, study = fit_aside(campaign, model, Auto(effort="fast"), seed, carry=[by] if by else [])
+    return strata_of(ScoredLog.of(model, study), by)
 
 
 def strata_of(log: ScoredLog, by: str | None = None) -> Strata:
     log, test = log.with_overlap, AssumptionTest.of(log.model)
-
-    def scores(batch: Batch) -> dict[Hashable, Array]:
-        return strata_scores(batch) | test.scores(batch)
-
-    overall = read_strata(log.moments(scores), test)
-    if by is None:
-        return Strata(overall)
-    groups = segment_moments(log, scores, by)
-    return Strata(
-        overall, {name: Strata(read_strata(own, test, len(groups))) for name, own in groups.items()}
-    )
+    scores = partial(strata_scores, test)
+    groups = segment_moments(log, scores, by) if by else {}
+    segments = {name: Strata(read_strata(moments, test, len(groups))) for name, moments in groups.items()}
+    return Strata(read_strata(log.moments(scores), test), segments)
 
 
-def segment_moments(log: ScoredLog, scores: Any, by: str) -> dict[str, Moments]:
+def segment_moments(log: ScoredLog, scores: Callable[[Batch], Columns], by: str) -> dict[str, Moments]:
     """Labels that differ only in letter case are one segment, named by its commonest spelling."""
     if by in log.campaign.roles.observations:
         raise InputError(f"{by!r} is not known before the send, so it cannot define segments.")
@@ -155,29 +158,25 @@ def segment_moments(log: ScoredLog, scores: Any, by: str) -> dict[str, Moments]:
     if len(names) > MAX_SEGMENTS:
         raise InputError(f"{by!r} has over {MAX_SEGMENTS:,} values, which is the limit. Group them first.")
     groups = log.moments_by(scores, lambda batch: values.labels(batch.frame[by]))
-    if len(groups) > 1 and np.median([own.count for own in groups.values()]) < 30:
+    if len(groups) > 1 and np.median([moments.count for moments in groups.values()]) < 30:
         notice(f"Most values of {by!r} have under 30 rows, too few to say much. Group them first.")
-    return dict(sorted((names.get(key, BLANK), own) for key, own in groups.items()))
+    return dict(sorted((names.get(key, BLANK), moments) for key, moments in groups.items()))
 
 
-def strata_scores(batch: Batch) -> dict[Hashable, Array]:
-    shares = identify(batch.scores, clip=False)
-    predicted, scores, columns = Chances.of(batch.predicted), Chances.of(batch.scores), dict(shares)
-    for name, (above, below) in rates(batch.scores, shares).items():
-        columns[name], columns[f"{name}/"] = above, np.ones_like(above) if below is None else below
+def strata_scores(test: AssumptionTest, batch: Batch) -> Columns:
+    """The columns that `read_strata` needs. Their subject is the offer, counted from 0."""
+    shares, expected = identify(batch.scores, clip=False), identify(batch.predicted, clip=False)
+    predicted, scores = Chances.of(batch.predicted), Chances.of(batch.scores)
+    columns = shares | {name: rate.numerator for name, rate in rates(batch.scores, shares).items()}
     # Without monotonicity, the always buyers lie between the Frechet bounds on the engaged.
     engaged_would_buy = shares["always_buyer"]
-    least = engaged_would_buy - scores.p10
-    expected = identify(batch.predicted, clip=False)
-    columns["least"] = least * (expected["always_buyer"] > predicted.p10)
+    columns["least"] = (engaged_would_buy - scores.p10) * (expected["always_buyer"] > predicted.p10)
     columns["most"] = np.where(expected["coupon_buyer"] > 0, engaged_would_buy, scores.p11)
-    arm, chance = batch.rows.arm, np.asarray(batch.rows.propensity)
+    arm, chance, offers = batch.rows.arm, np.asarray(batch.rows.propensity), range(batch.scores.offers)
     columns["swing"] = worst_swing(predicted.mu0, predicted.p01, chance[:, :1], chance[:, 1:]) ** 2
-    columns["sent"], columns["unsent"] = (
-        arm[:, None] == np.arange(1, batch.offers + 1),
-        np.tile(arm[:, None] == 0, batch.offers),
-    )
-    return {(name, a): matrix[:, a] for name, matrix in columns.items() for a in range(batch.offers)}
+    columns["sent"] = arm[:, None] == np.add(offers, 1)
+    by_offer: Columns = {Score(name, a): table[:, a] for name, table in columns.items() for a in offers}
+    return by_offer | {"unsent": arm == 0} | test.scores(batch)
 
 
 def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> dict[str, OfferStrata]:
@@ -190,45 +189,41 @@ def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> di
 
 
 def _read_offer(moments: Moments, a: int, violations: list[Violation], engagement: bool) -> OfferStrata:
-    sent, unsent = (moments.count * moments.mean((arm, a)).estimate for arm in ("sent", "unsent"))
+    def mean(name: str) -> Estimate:
+        return moments.mean(Score(name, a))
+
+    sent, unsent = moments.count * mean("sent").estimate, moments.count * moments.mean("unsent").estimate
     if min(sent, unsent) < 1.999:
         reason = "There are too few rows in one of the arms to compare them."
         return OfferStrata(moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason)
 
-    people = moments.total("rows")
-    buying = moments.mean(("never_taker", a)).estimate + moments.mean(("cvr", a)).estimate
+    people, buying_is_common = moments.total(ROWS), mean("never_taker").estimate + mean("cvr").estimate > 0.5
 
     def estimate(name: str) -> Estimate | None:
         """An event that was never seen is not impossible: allow for one more in each arm used."""
-        above, below = (name, a), (f"{name}/", a) if name in RATES else "rows"
-        if moments.total(below) <= 1e-9 * moments.total("rows"):
-            return None
         fixed = not engagement and name in ("never_buyer", "never_taker", "ctr")
         treated_only = name in (*STRATA[:3], "ctr", "cvr")
-        in_offer, in_control = (0, 0) if fixed else (1 / sent, 0 if treated_only else 1 / unsent)
-        if name in ("late", "free_rider_share"):
-            return moments.mean(above, below, np.hypot(in_offer, in_control) / moments.mean(below).estimate)
-        steps = Steps(in_control, in_offer)
-        if (name in ("never_buyer", "always_buyer")) != (not treated_only and buying > 0.5):
-            steps = Steps(in_offer, in_control)
-        return moments.skewed_mean(above, Steps(steps.down * people, steps.up * people))
+        in_offer = 0 if fixed else 1 / sent
+        in_control = 0 if fixed or treated_only else 1 / unsent
+        if base := _DENOMINATORS.get(name):
+            if (share := mean(base).estimate) <= 1e-9:
+                return None
+            return moments.mean(Score(name, a), Score(base, a), np.hypot(in_offer, in_control) / share)
+        steps = Steps(in_control * people, in_offer * people)
+        falls_with_buying = name in ("never_buyer", "always_buyer")
+        rare_event_is_not_buying = buying_is_common and not treated_only
+        falls = falls_with_buying != rare_event_is_not_buying
+        return moments.skewed_mean(Score(name, a), steps.reversed if falls else steps)
 
     rates = {name: estimate(name) for name in RATES}
     share, withheld = rates["free_rider_share"], None
     if violations:
-        withheld = " ".join(
-            ["The free-rider share is withheld: the data rejects the five strata.", *map(str, violations)]
-        )
+        reasons = " ".join(map(str, violations))
+        withheld = f"The free-rider share is withheld: the data rejects the five strata. {reasons}"
     rates["free_rider_share"] = share.clip(0, 1) if share and not violations else None
-    bounds = (max(moments.mean(("least", a)).low, 0.0), min(max(moments.mean(("most", a)).high, 0.0), 1.0))
+    bounds = (max(mean("least").low, 0.0), min(max(mean("most").high, 0.0), 1.0))
     if any(violation.kind == "reminder" for violation in violations):
-        bounds = 0.0, moments.mean(("cvr", a)).high
-    return OfferStrata(
-        moments.rows,
-        {name: estimate(name) for name in STRATA},
-        rates,
-        violations,
-        bounds,
-        withheld,
-        hoeffding(moments.count * moments.mean(("swing", a)).estimate, moments.count, 0.05),
-    )
+        bounds = 0.0, mean("cvr").high
+    shares = {name: estimate(name) for name in STRATA}
+    tail_bound = hoeffding(moments.count * mean("swing").estimate, moments.count, 0.05)
+    return OfferStrata(moments.rows, shares, rates, violations, bounds, withheld, tail_bound)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,28 +10,45 @@ import numpy as np
 
 from truelift.arrays import Array
 from truelift.encoding.rows import FOLDS
-from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valuer, only
+from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valued, only, under
+from truelift.evaluation.moments import ZERO, Columns, Estimate, Moments, Score, Steps
 from truelift.evaluation.scored import Batch
 from truelift.models.method import Ranking
 from truelift.policy.budget import Limits
-from truelift.policy.candidates import Candidates, of_offer
+from truelift.policy.candidates import Candidates
+from truelift.policy.valuation import Valuation
 
 RANKED: dict[str, Ranking] = {"purchase_probability": "purchase", "uplift": "uplift"}
+GAIN, LEFT_OUT = "the plan's gain over", "left out"
+NEARLY_EVERYONE = 0.995  # A plan that sends one offer to more than this share has not chosen among rows.
+
+
+class Contender(NamedTuple):
+    """A way to choose sends, and the `offer` that it keeps to, if any, counted from 0."""
+
+    name: str
+    offer: int | None = None
+
+
+PLAN, UNLIMITED = Contender("plan"), Contender("unlimited")
 
 
 class Mix(NamedTuple):
     """An audience's sends, a row of it: `planned` for each one in the log, and `explored` at random.
 
-    `limited` says whether a budget set how many were planned, or the model did.
+    `limited` says whether a budget set how many were planned, or the model did. `share_sent` is the
+    share of the audience that gets an offer.
     """
 
     planned: float
     explored: float
     limited: bool
+    share_sent: float = 0.0
 
-    def of(self, chosen: Array, by_offer: Array) -> Array:
+    def of(self, offer: Array, by_offer: Array) -> Array:
         """A value under the plan's own choices, with that of a random offer for the sends explored."""
-        return self.planned * chosen + self.explored * by_offer.mean(axis=1)
+        planned = self.planned * under(by_offer, offer)
+        return planned + self.explored * by_offer.mean(axis=1) if self.explored else planned
 
 
 @dataclass(frozen=True)
@@ -41,81 +58,88 @@ class Contest:
     `random_shares` is shaped (folds, offers): the share of rows that get that offer at random.
     """
 
-    valuer: Valuer
+    valuation: Valuation
     ranking: Ranking
-    cutoffs: dict[Hashable, FoldCutoffs]
+    cutoffs: dict[Contender, FoldCutoffs]
     random_shares: Array
     mix: Mix
 
     @classmethod
     def of(cls, evaluator: Evaluator, mix: Mix) -> Contest:
-        sample, ranking = evaluator.log.sample, evaluator.log.model.ranking
-        rival_limits, no_limits = (
-            _rival_limits(evaluator),
-            [Limits(per_user=evaluator.limits.per_user)] * FOLDS,
-        )
-        cutoffs: dict[Hashable, FoldCutoffs] = {"plan": evaluator.cutoffs}
-        for name, candidates in _contenders(evaluator.valuer, sample, ranking).items():
-            if name != "plan":
-                limits = no_limits if name == "unlimited" else rival_limits
-                cutoffs[name] = FoldCutoffs.solve(candidates, sample.rows.fold, limits)
-        return cls(evaluator.valuer, ranking, cutoffs, _random_shares(evaluator), mix)
+        sample, rival_limits = evaluator.log.sample, _rival_limits(evaluator)
+        no_limits = [Limits(per_user=evaluator.limits.per_user)] * FOLDS
+        cutoffs = {PLAN: evaluator.cutoffs}
+        cutoffs[UNLIMITED] = FoldCutoffs.solve(evaluator.candidates, sample, no_limits)
+        for rival, candidates in _rivals(evaluator.sample, evaluator.candidates):
+            cutoffs[rival] = FoldCutoffs.solve(candidates, sample, rival_limits)
+        return cls(evaluator.valuation, evaluator.log.model.ranking, cutoffs, _random_shares(evaluator), mix)
 
-    def columns(self, batch: Batch) -> dict[Hashable, Array]:
-        """`(plan, metric)` for each plan, `("over", rival)` for the gain over each, and those `left out`."""
-        scores, fold, mix = self.valuer.scores(batch), batch.rows.fold, self.mix
-        sends, tables = _contenders(self.valuer, batch, self.ranking), scores._asdict()
-        offers = {name: self.cutoffs[name].decide(candidates, fold) for name, candidates in sends.items()}
-        rivals = {name: scores.under(offer) for name, offer in offers.items()}
-        chosen = rivals.pop("plan")
-        plan = {metric: mix.of(chosen[metric], table) for metric, table in tables.items()}
+    def columns(self, batch: Batch) -> Columns:
+        """The plans' metrics, the plan's `GAIN` over each rival, and its sends to rows `LEFT_OUT`."""
+        valued, mix = Valued(batch, self.valuation), self.mix
+        sends, scores = valued.candidates(self.ranking), valued.scores
+        offer = self.cutoffs[PLAN].decide(sends, batch)
+        plan = {metric: mix.of(offer, table) for metric, table in scores.items()}
+        columns = valued.earned(UNLIMITED, self.cutoffs[UNLIMITED].decide(sends, batch))
+        columns |= {Score(metric, PLAN): column for metric, column in plan.items()}
 
-        plans: dict[Hashable, dict[str, Array]] = {"plan": plan, "unlimited": rivals.pop("unlimited")}
-        gains = {name: mix.planned * (chosen["profit"] - rival["profit"]) for name, rival in rivals.items()}
-        for a, everyone in enumerate(scores.profit.T):
-            plans["everyone", a] = {metric: table[:, a] for metric, table in tables.items()}
-            gains["everyone", a] = plan["profit"] - everyone
-            gains["random", a] = mix.planned * (chosen["profit"] - self.random_shares[fold, a] * everyone)
-
-        left_out, predicted = ~batch.supported, sends["plan"].spend.T
-        spend = mix.of(of_offer(predicted, offers["plan"]) * chosen["sent"], predicted)
-        return {
-            **{(name, metric): value for name, metrics in plans.items() for metric, value in metrics.items()},
-            **{("over", name): gain for name, gain in gains.items()},
-            "left out": left_out,
-            ("left out", "sent"): left_out * plan["sent"],
-            ("left out", "spend"): left_out * spend,
+        rival_profits = {
+            rival: under(scores["profit"], self.cutoffs[rival].decide(candidates, batch))
+            for rival, candidates in _rivals(valued, sends)
         }
+        for a, blanket_profit in enumerate(scores["profit"].T):
+            everyone = Contender("everyone", a)
+            columns |= {Score(metric, everyone): table[:, a] for metric, table in scores.items()}
+            columns[Score(GAIN, everyone)] = plan["profit"] - blanket_profit
+            rival_profits[Contender("random", a)] = self.random_shares[batch.rows.fold, a] * blanket_profit
+        chosen_profit = under(scores["profit"], offer)
+        for rival, profit in rival_profits.items():
+            columns[Score(GAIN, rival)] = mix.planned * (chosen_profit - profit)
+
+        columns[LEFT_OUT] = left_out = ~batch.supported
+        columns[Score("sent", LEFT_OUT)] = left_out * plan["sent"]
+        columns[Score("spend", LEFT_OUT)] = left_out * mix.of(offer, sends.spend.T)
+        return columns
+
+    def hardest(self, moments: Moments, name: str) -> Contender:
+        """Where there is a choice of offer, a baseline gets the one that did best, in hindsight."""
+        rivals = (Contender(name, a) for a in range(len(self.valuation.offers)))
+        return min(rivals, key=lambda rival: moments.total(Score(GAIN, rival)))
+
+    def baselines(self, moments: Moments, steps: Steps) -> dict[str, Estimate]:
+        """The plan's gain over each kind of rival. `steps` are those of profit."""
+        everyone, random = self.hardest(moments, "everyone"), self.hardest(moments, "random")
+        rivals = [random, *map(Contender, RANKED)]
+        if len(self.valuation.offers) > 1:
+            rivals.append(self.hardest(moments, "best_single_offer"))
+        elif self.mix.share_sent > NEARLY_EVERYONE:  # Every rival then sends to the same rows.
+            return {rival.name: ZERO for rival in (everyone, *rivals)}
+        gains = {"everyone": moments.gain(Score(GAIN, everyone), steps.reversed, Score(GAIN, random))}
+        for rival in rivals:
+            gains[rival.name] = moments.gain(Score(GAIN, rival), steps.either_way, Score(GAIN, rival))
+        return gains
 
 
-def _contenders(valuer: Valuer, batch: Batch, ranking: Ranking) -> dict[Hashable, Candidates]:
-    """The plan, it with no limit, the other rankings and, with several offers, each one alone.
+def _rivals(valued: Valued, plan: Candidates) -> Iterator[tuple[Contender, Candidates]]:
+    """The other rankings and, with several offers, the `plan` with each one alone.
 
     Only sends to rows with overlap can be compared, so the rivals choose among those.
     """
-    sends, offers = valuer.candidates(batch, ranking), np.arange(batch.offers)[:, None]
-    contenders: dict[Hashable, Candidates] = {"plan": sends, "unlimited": sends}
-    contenders |= {name: only(valuer.candidates(batch, by), batch.supported) for name, by in RANKED.items()}
-    singles = range(batch.offers) if batch.offers > 1 else ()
-    return contenders | {a: only(sends, batch.supported & (offers == a)) for a in singles}
-
-
-def _shares_sent(evaluator: Evaluator, people: Array) -> Array:
-    """The share of these people that the plan sends to, in each fold."""
-    fold = evaluator.log.sample.rows.fold
-    sent, everyone = (np.bincount(fold, weight, FOLDS) for weight in (people * (evaluator.offer > 0), people))
-    return sent / everyone.clip(min=1e-300)
+    supported, offers = valued.batch.supported, np.arange(len(valued.valuation.offers))
+    for name, ranking in RANKED.items():
+        yield Contender(name), only(valued.candidates(ranking), supported)
+    for a in range(len(offers)) if len(offers) > 1 else ():
+        yield Contender("best_single_offer", a), only(plan, supported & (offers[:, None] == a))
 
 
 def _rival_limits(evaluator: Evaluator) -> list[Limits]:
     """In each fold: the plan's budget or, where it puts less than that to the test, what it does."""
     limits, sample, found = evaluator.limits, evaluator.log.sample, []
-    people = sample.rows.weight
-    for fold, cutoff in enumerate(evaluator.cutoffs.cutoffs):
-        inside = sample.rows.fold == fold
-        used = evaluator.candidates.usage(evaluator.offer * (inside & sample.supported))
-        whole = people.sum() / max(people[inside].sum(), 1e-200)
-        if cutoff.binds and sample.supported[inside].all():
+    people, compared = sample.rows.weight, evaluator.offer * sample.supported
+    for fold, (members, cutoff) in enumerate(zip(sample.folds, evaluator.cutoffs.cutoffs, strict=True)):
+        used = evaluator.candidates.usage(compared * (sample.rows.fold == fold))
+        whole = people.sum() / max(people[members].sum(), 1e-200)
+        if cutoff.binds and sample.supported[members].all():
             found.append(limits)
         elif cutoff.shadow_price:
             found.append(replace(limits, spend=used.spend * whole))
@@ -126,9 +150,10 @@ def _rival_limits(evaluator: Evaluator) -> list[Limits]:
 
 def _random_shares(evaluator: Evaluator) -> Array:
     """As many sends as the plan makes among rows with overlap, unless a budget cannot pay for them."""
-    log, priced = evaluator.log, [[bool(cutoff.shadow_price)] for cutoff in evaluator.cutoffs.cutoffs]
-    as_many = _shares_sent(evaluator, log.people * log.sample.supported)
-    affordable = evaluator.limits.spend / (evaluator.candidates.spend @ log.sample.rows.weight).clip(
-        min=1e-200
-    )
+    sample, priced = evaluator.log.sample, [[bool(c.shadow_price)] for c in evaluator.cutoffs.cutoffs]
+    people, fold = sample.people * sample.supported, sample.rows.fold
+    sent = np.bincount(fold, people * (evaluator.offer > 0), FOLDS)
+    as_many = sent / np.bincount(fold, people, FOLDS).clip(min=1e-300)
+    blanket_spend = evaluator.candidates.spend @ sample.rows.weight
+    affordable = evaluator.limits.spend / blanket_spend.clip(min=1e-200)
     return np.minimum(as_many[:, None], np.where(priced, affordable, 1.0))

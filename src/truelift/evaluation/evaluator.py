@@ -2,95 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from truelift.arrays import Array
-from truelift.campaigns.campaign import Campaign
-from truelift.economics import Incentive
+from truelift.economics import Money
 from truelift.encoding.rows import FOLDS
-from truelift.evaluation.moments import Steps
+from truelift.evaluation.moments import Columns, Score, Steps
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.five_strata import Chances
 from truelift.means import Means
 from truelift.models.method import Ranking
-from truelift.models.model import Model
-from truelift.models.study import Study
 from truelift.policy.allocation import Cutoff, decide, solve
-from truelift.policy.budget import Budget, Limits
+from truelift.policy.budget import Limits
 from truelift.policy.candidates import Candidates, of_offer
+from truelift.policy.planning import Plan
 from truelift.policy.rule import Rule
 from truelift.policy.spending import calibrated
 from truelift.policy.valuation import Prospects, Valuation
-from truelift.spelling.values import Reading
 from truelift.tables.shards import LocalShards
-from truelift.tables.table import Source
 
 RULED_OUT = -1e38
 
 
-class Scores(NamedTuple):
-    """Doubly robust scores of each send, shaped (rows, offers). They are zero on rows without overlap."""
-
-    sent: Array
-    profit: Array
-    spend: Array
-    conversions: Array
-    waste: Array
-
-    def under(self, offer: Array) -> dict[str, Array]:
-        """Each of them under these decisions, where 0 is no send."""
-        return {metric: of_offer(table, offer) * (offer > 0) for metric, table in self._asdict().items()}
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CappedCandidates(Candidates):
     """Under a cap, a row competes with its user's other rows, whose own fits saw its outcome.
 
     So its rivals are scored by the fit that holds it out: `views` has each fit's candidates.
     """
 
-    fold: Any = None
-    views: Sequence[Candidates] = ()
+    folds: Sequence[Array]
+    views: Sequence[Candidates]
 
-    def best(self, price: float | Array, per_user: int | None) -> tuple[Array, Array]:
-        offer, worth = super().best(price, None)
-        for fold, view in enumerate(self.views if per_user else ()):
-            if (inside := self.fold == fold).any():
-                folds_price = np.broadcast_to(price, inside.shape)[inside.argmax()]
-                worth[inside] = view.best(folds_price, per_user)[1][inside]
+    def best(self, shadow_price: float | Array, per_user: int | None) -> tuple[Array, Array]:
+        offer, worth = super().best(shadow_price, None)
+        for members, view in zip(self.folds, self.views, strict=True):
+            if per_user and len(members):
+                in_fold = np.broadcast_to(shadow_price, worth.shape)[members[0]]
+                worth[members] = view.best(in_fold, per_user)[1][members]
         return offer, worth
 
 
+def only(sends: Candidates, allowed: Array) -> Candidates:
+    """The same candidates with all others ruled out. `allowed` broadcasts to (offers, rows)."""
+    if isinstance(sends, CappedCandidates):
+        sends = replace(sends, views=[only(view, allowed) for view in sends.views])
+    return replace(sends, gain=np.where(allowed, sends.gain, RULED_OUT))
+
+
+def under(by_offer: Array, offer: Array) -> Array:
+    """Each row's value under its decision, where 0 is no send and is worth nothing."""
+    return of_offer(by_offer, offer) * (offer > 0)
+
+
 @dataclass(frozen=True)
-class Valuer:
-    """Turns held-out rows into candidates, and into what they would really earn. It holds no data."""
+class Valued:
+    """Held-out rows under a valuation: what each send is expected to earn, and scores of what it did."""
 
+    batch: Batch
     valuation: Valuation
-    reading: Reading
 
-    def prospects(self, batch: Batch) -> Prospects:
-        return Prospects.of(batch.frame, self.valuation, self.reading)
+    @cached_property
+    def prospects(self) -> Prospects:
+        return Prospects.of(self.batch.frame, self.valuation, self.batch.reading)
 
-    def candidates(self, batch: Batch, ranking: Ranking) -> Candidates:
-        prospects = self.prospects(batch)
+    @property
+    def expected(self) -> Money:
+        return self.valuation.money(self.prospects.means, self.prospects.amounts)
+
+    def money(self, means: Means) -> Money:
+        """What other means of these rows are worth, with no correction to their payouts."""
+        return self.valuation.incentive.money(means, self.valuation.offers, self.prospects.amounts)
+
+    def candidates(self, ranking: Ranking) -> Candidates:
         sends, *views = (
-            self.valuation.candidates(replace(prospects, means=means), ranking)
-            for means in (batch.predicted, *batch.by_every_fit)
+            self.valuation.candidates(replace(self.prospects, means=means), ranking)
+            for means in (self.prospects.means, *self.batch.by_every_fit)
         )
-        return CappedCandidates(**vars(sends), fold=batch.rows.fold, views=views) if views else sends
+        return CappedCandidates(**vars(sends), folds=self.batch.folds, views=views) if views else sends
 
-    def scores(self, batch: Batch) -> Scores:
-        incentive, offers = self.valuation.incentive, self.valuation.offers
-        amounts = self.prospects(batch).amounts
-        money = incentive.money(batch.scores, offers, amounts)
-        waste = incentive.waste(batch.scores, offers, amounts)
-        tables = money.profit, money.spend, batch.scores.uplift, waste
-        return Scores(np.ones_like(waste), *(table * batch.supported[:, None] for table in tables))
+    @cached_property
+    def scores(self) -> dict[str, Array]:
+        """Each metric's doubly robust scores, shaped (rows, offers). Rows without overlap gain nothing."""
+        means, money = self.batch.scores, self.money(self.batch.scores)
+        waste = self.valuation.incentive.waste(means, self.valuation.offers, self.prospects.amounts)
+        metrics = {"profit": money.profit, "spend": money.spend, "conversions": means.uplift, "waste": waste}
+        supported = self.batch.supported[:, None].astype(float)
+        return {"sent": np.ones_like(waste)} | {name: table * supported for name, table in metrics.items()}
+
+    def earned(self, plan: Hashable, offer: Array, *metrics: str) -> Columns:
+        """The scores of a plan's decisions, for these metrics or else for all."""
+        return {Score(metric, plan): under(self.scores[metric], offer) for metric in metrics or self.scores}
 
 
 @dataclass(frozen=True)
@@ -101,30 +107,21 @@ class FoldCutoffs:
     per_user: int | None
 
     @classmethod
-    def solve(cls, sends: Candidates, fold: Array, limits: Sequence[Limits]) -> FoldCutoffs:
-        """Each fold's `limits` are for all of these rows together, and it gets its share of them."""
-        people, cutoffs = np.ones(len(fold)) if sends.weight is None else sends.weight, []
-        frame = sends.frame()
-        for k, whole in enumerate(limits):
+    def solve(cls, sends: Candidates, sample: Batch, limits: Sequence[Limits]) -> FoldCutoffs:
+        """Each fold's `limits` are for the whole sample, and it gets its share of them."""
+        people, frame, cutoffs = sample.rows.weight, sends.frame(), []
+        for fold, (members, whole) in enumerate(zip(sample.folds, limits, strict=True)):
             if isinstance(sends, CappedCandidates):
-                cutoffs.append(solve(LocalShards.of(sends.views[k].frame()), whole))
+                cutoffs.append(solve(LocalShards.of(sends.views[fold].frame()), whole))
             else:
-                share = people[fold == k].sum() / people.sum()
-                cutoffs.append(solve(LocalShards.of(frame.filter(fold == k)), whole.scaled(share)))
+                share = people[members].sum() / people.sum()
+                cutoffs.append(solve(LocalShards.of(frame[members]), whole.scaled(share)))
         return cls(cutoffs, limits[0].per_user)
 
-    def decide(self, sends: Candidates, fold: Array) -> Array:
-        price, bar, tie = np.array(
-            [(each.shadow_price, each.threshold, each.tie_break) for each in self.cutoffs]
-        )[fold].T
-        return decide(sends, price, bar, tie, self.per_user)
-
-
-def only(sends: Candidates, allowed: Array) -> Candidates:
-    """The same candidates with all others ruled out. `allowed` broadcasts to (offers, rows)."""
-    if isinstance(sends, CappedCandidates):
-        sends = replace(sends, views=[only(view, allowed) for view in sends.views])
-    return replace(sends, gain=np.where(allowed, sends.gain, RULED_OUT))
+    def decide(self, sends: Candidates, batch: Batch) -> Array:
+        by_fold = np.array([(c.shadow_price, c.threshold, c.tie_break) for c in self.cutoffs]).T
+        shadow_price, threshold, tie_break = by_fold.take(batch.rows.fold, axis=1)
+        return decide(sends, shadow_price, threshold, tie_break, self.per_user)
 
 
 @dataclass(frozen=True)
@@ -132,44 +129,37 @@ class Evaluator:
     """A scored log, and the plan to judge on it. `limits` are for the log's sample."""
 
     log: ScoredLog
-    valuer: Valuer
+    valuation: Valuation
     limits: Limits
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        log: Campaign | Source,
-        incentive: Incentive,
-        budget: Budget | None,
-        seed: int,
-        reading: Reading | None = None,
-    ) -> Evaluator:
-        """For the plan that these terms give on the log's own rows."""
-        valuation = Valuation.of(model, incentive, budget, seed)
-        return cls.on(model, Study.for_model(model, log, reading, incentive), valuation)
+    def of(cls, log: ScoredLog, valuation: Valuation, plan: Plan | None = None) -> Evaluator:
+        """For the plan that a valuation gives on the log's own rows. Pass that `plan` if it is made."""
+        if plan is None:
+            rule = Rule(valuation, log.model.ranking)
+            calibration = calibrated(log.model, rule, log.shards, log.campaign.people, log.reading)
+            rule, limits = calibration.rule, calibration.limits
+        else:
+            rule, limits = plan.policy.rule, plan.limits
+        return cls(log, rule.valuation, limits.scaled(log.sample.rows.weight.sum() / log.campaign.people))
 
-    @classmethod
-    def on(cls, model: Model, study: Study, valuation: Valuation) -> Evaluator:
-        scored = scored_for(model, study, valuation)
-        people = scored.campaign.people
-        plan = calibrated(model, Rule(valuation, model.ranking), scored.shards, people, scored.reading)
-        limits = plan.limits.scaled(scored.sampled_share)
-        return cls(scored, Valuer(plan.rule.valuation, scored.reading), limits)
+    @cached_property
+    def sample(self) -> Valued:
+        return Valued(self.log.sample, self.valuation)
 
     @cached_property
     def candidates(self) -> Candidates:
         """The sample's, by the model's own ranking."""
-        return self.valuer.candidates(self.log.sample, self.log.model.ranking)
+        return self.sample.candidates(self.log.model.ranking)
 
     @cached_property
     def cutoffs(self) -> FoldCutoffs:
-        return FoldCutoffs.solve(self.candidates, self.log.sample.rows.fold, [self.limits] * FOLDS)
+        return FoldCutoffs.solve(self.candidates, self.log.sample, [self.limits] * FOLDS)
 
     @cached_property
     def offer(self) -> Array:
         """The plan's decisions on the sample."""
-        return self.cutoffs.decide(self.candidates, self.log.sample.rows.fold)
+        return self.cutoffs.decide(self.candidates, self.log.sample)
 
     @property
     def share_passed_over(self) -> float:
@@ -180,42 +170,38 @@ class Evaluator:
     @cached_property
     def steps(self) -> dict[str, Steps]:
         """For each metric, how far one more of the rarer outcome would move its total."""
-        batch, incentive = self.log.sample.with_overlap(), self.valuer.valuation.incentive
-        rows, offers, amounts = batch.rows, self.log.model.offers, self.valuer.prospects(batch).amounts
-        spread = self.log.model.order_spread if incentive.uses_revenue else 1.0
-        purchase = sure_purchase(batch.predicted, spread)
-        buying_is_rare = np.average(rows.bought, weights=rows.weight) < 0.5
-        rarer = rows.weight[rows.bought == buying_is_rare]
-        people = (rarer if len(rarer) else rows.weight).mean() / np.asarray(rows.propensity)
+        rows, compared = self.log.sample.rows, self.log.sample.supported
+        spread = self.log.model.order_spread if self.valuation.incentive.uses_revenue else 1.0
+        purchase = self.sample.money(surely(self.sample.prospects.means, p11=1, spread=spread))
+        buying_is_rare = np.average(rows.bought, weights=rows.weight * compared) < 0.5
+        rarer = compared & (rows.bought == buying_is_rare)
+        people = np.average(rows.weight, weights=rarer if rarer.any() else compared)
+        propensity = np.where(compared, np.asarray(rows.propensity).T, np.inf)
 
         def in_each_arm(worth: Array | float) -> tuple[float, float]:
             """What one event adds among the controls, and under the offer where it adds most."""
-            control, offer = ((worth * arms).mean(axis=0).max() for arms in (people[:, :1], people[:, 1:]))
+            totals = ((np.transpose(worth) / arms).sum(axis=1) for arms in (propensity[:1], propensity[1:]))
+            control, offer = (people * total.max() / compared.sum() for total in totals)
             return float(control), float(offer)
 
         def moves(worth: Array | float) -> Steps:
             steps = Steps(*in_each_arm(worth))
             return steps if buying_is_rare else steps.reversed
 
-        payout = incentive.money(purchase, offers, amounts).payout
-        profit, paid = moves(incentive.money(purchase, offers, amounts).gross), in_each_arm(payout)[1]
+        profit, paid = moves(purchase.gross), in_each_arm(purchase.payout)[1]
         return {
             "profit": Steps(max(profit.down, paid), profit.up, spread),
             "spend": Steps(0.0, paid),
             "conversions": moves(1.0),
-            "waste": Steps(paid, moves(payout).down),
+            "waste": Steps(paid, moves(purchase.payout).down),
         }
 
 
-def sure_purchase(predicted: Means, spread: float = 1.0) -> Means:
-    """Each row surely engages and buys. Its order is `spread` times the usual, as large ones matter most."""
-    sure = np.ones((len(predicted), predicted.offers))
-    return Chances(0 * sure[:, :1], 0 * sure, 0 * sure, sure).means().with_orders_of(predicted, spread)
-
-
-def scored_for(model: Model, study: Study, valuation: Valuation) -> ScoredLog:
-    """Under a cap, a user's rows are in different folds, so every fit must score them all."""
-    roles = model.layout.roles
-    return ScoredLog.of(
-        model, study, every_fit=bool(valuation.budget.per_user and roles.user and not roles.cluster)
-    )
+def surely(
+    predicted: Means, *, mu0: int = 0, p01: int = 0, p10: int = 0, p11: int = 0, spread: float = 1.0
+) -> Means:
+    """The means if each row's `Chances` were these. Its order is `spread` times the one predicted."""
+    sent = (np.full((1, predicted.offers), chance) for chance in (p01, p10, p11))
+    one_row = Chances(np.full((1, 1), mu0), *sent).means()
+    values = np.broadcast_to(one_row.values, (len(predicted), *one_row.values.shape[1:]))
+    return replace(one_row, values=values).with_orders_of(predicted, spread)

@@ -7,9 +7,9 @@ import math
 import numpy as np
 import polars as pl
 
-from truelift.arrays import Array
-from truelift.evaluation.evaluator import Evaluator, sure_purchase
-from truelift.evaluation.scored import Batch, fold_of
+from truelift.evaluation.evaluator import Evaluator, Valued, surely
+from truelift.evaluation.moments import Columns, Score
+from truelift.evaluation.scored import Batch
 
 
 def empirical_bernstein(mean: float, variance: float, span: float, n: int, risk: float) -> float:
@@ -26,33 +26,27 @@ def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None
     The rows of a fold are independent given the other folds, so each fold is bounded with its part
     of the risk. The span is what the amounts and the propensities allow, not what was observed.
     """
-    log, valuer, cutoffs = evaluator.log, evaluator.valuer, evaluator.cutoffs
-    incentive, offers, ranking = valuer.valuation.incentive, log.model.offers, log.model.ranking
-    if incentive.uses_revenue or log.reweighting or log.campaign.roles.weight:
+    log, valuation, cutoffs = evaluator.log, evaluator.valuation, evaluator.cutoffs
+    ranking, reading, profit = log.model.ranking, log.reading, Score("profit", "plan")
+    if valuation.incentive.uses_revenue or log.reweighting or log.campaign.roles.weight:
         return None
 
-    def profit(batch: Batch) -> Array:
-        return valuer.scores(batch).under(cutoffs.decide(valuer.candidates(batch, ranking), batch.rows.fold))[
-            "profit"
-        ]
+    def earned(batch: Batch) -> Columns:
+        valued = Valued(batch, valuation)
+        return valued.earned("plan", cutoffs.decide(valued.candidates(ranking), batch), "profit")
 
     def widest(frame: pl.DataFrame) -> float:
-        batch = Batch(frame, len(offers))
-        best = incentive.money(sure_purchase(batch.predicted), offers, valuer.prospects(batch).amounts)
-        chance = np.asarray(batch.rows.propensity)
-        span = 2 * (best.gross + best.spend) / np.minimum(chance[:, :1], chance[:, 1:])
-        totals = pl.DataFrame(
-            {"fold": batch.rows.fold, "cluster": batch.rows.cluster, "span": span.max(axis=1)}
-        )
-        return float(totals.group_by("fold", "cluster").sum()["span"].to_numpy().max(initial=0))
+        valued = Valued(Batch(frame, reading), valuation)
+        purchase, rows = valued.money(surely(valued.prospects.means, p11=1)), valued.batch.rows
+        propensity = np.asarray(rows.propensity)
+        span = 2 * (purchase.gross + purchase.spend) / np.minimum(propensity[:, :1], propensity[:, 1:])
+        spans = pl.DataFrame({"fold": rows.fold, "cluster": rows.cluster, "span": span.max(axis=1)})
+        return float(spans.group_by("fold", "cluster").sum()["span"].to_numpy().max(initial=0))
 
-    span = log.with_overlap.shards.gather(widest, max)
-    folds = [
-        own for _, own in sorted(log.moments_by(lambda batch: {"profit": profit(batch)}, fold_of).items())
-    ]
-    total = 0.0
-    for own in folds:
-        n, mean = own.clusters, own.total("profit") / own.clusters
-        variance = max(own.products[1, 1] - n * mean**2, 0) / max(n - 1, 1)
+    span, total = log.with_overlap.shards.gather(widest, max), 0.0
+    folds = log.moments_by(earned, lambda batch: batch.rows.fold)
+    for _, fold in sorted(folds.items()):
+        n, mean = fold.clusters, fold.total(profit) / fold.clusters
+        variance = max(fold.products[1, 1] - n * mean**2, 0) / max(n - 1, 1)
         total += n * empirical_bernstein(mean, variance, span, n, risk / len(folds))
-    return total / sum(own.rows for own in folds)
+    return total / sum(fold.rows for fold in folds.values())

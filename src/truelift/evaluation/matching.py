@@ -12,21 +12,18 @@ from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.display import figure
 from truelift.economics import Money
-from truelift.encoding.rows import FOLDS
-from truelift.evaluation.evaluator import Valuer
+from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice
 from truelift.hashing import uniform
 from truelift.models.model import Model
 from truelift.policy.audience import Audience
 from truelift.policy.candidates import of_offer
-from truelift.policy.valuation import amounts
+from truelift.policy.valuation import Valuation, amounts
 from truelift.tables.shards import unpack
 
-_PROFIT_CUTS, _SPEND_CUTS = (
-    np.array([0.05, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97]),
-    np.array([0.35, 0.65, 0.88]),
-)
+_PROFIT_CUTS = np.array([0.05, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97])
+_SPEND_CUTS = np.array([0.35, 0.65, 0.88])
 _GROUPS = (len(_PROFIT_CUTS) + 1) * (len(_SPEND_CUTS) + 1)
 _MOST_CHANGE = 5  # An amount that changes by more is likelier to be in other units.
 _LEAST_ROWS = 300  # Of a fold. Fewer cannot fill the groups.
@@ -44,10 +41,8 @@ class _Grid:
         profit, spend = _best(money)
         cuts = np.quantile(profit, _PROFIT_CUTS, method="lower")
         bands = [spend[cuts.searchsorted(profit) == band] for band in range(len(cuts) + 1)]
-        return cls(
-            cuts,
-            np.array([np.quantile(own if len(own) else spend, _SPEND_CUTS, method="lower") for own in bands]),
-        )
+        within = [np.quantile(band if len(band) else spend, _SPEND_CUTS, method="lower") for band in bands]
+        return cls(cuts, np.array(within))
 
     def __call__(self, money: Money) -> Array:
         profit, spend = _best(money)
@@ -60,26 +55,24 @@ def _best(money: Money) -> tuple[Array, Array]:
     return of_offer(money.profit, offer).astype(np.float32), of_offer(money.spend, offer).astype(np.float32)
 
 
-def _by_fold(valuer: Valuer, batch: Batch) -> list[tuple[Array, Money]]:
-    money = valuer.valuation.money(batch.predicted, valuer.prospects(batch).amounts)
-    members = (batch.rows.fold == fold for fold in range(FOLDS))
-    return [(inside, Money(*(part[inside] for part in money))) for inside in members]
+def _by_fold(valuation: Valuation, batch: Batch) -> list[tuple[Array, Money]]:
+    money = Valued(batch, valuation).expected
+    return [(members, Money(*(part[members] for part in money))) for members in batch.folds]
 
 
-def repriced(log: ScoredLog, valuer: Valuer, audience: Audience, accept_shift: bool) -> ScoredLog:
+def repriced(log: ScoredLog, valuation: Valuation, audience: Audience, accept_shift: bool) -> ScoredLog:
     """The log with the audience's margins and costs, where those have changed. Each row keeps its rank."""
-    incentive, changes = valuer.valuation.incentive, {}
+    incentive, reading, changes = valuation.incentive, log.reading, {}
     theirs = amounts(audience.sample, incentive, audience.table.reading)
-    for name, ours in valuer.prospects(log.sample).amounts.items():
+    for name, ours in amounts(log.sample.frame, incentive, reading).items():
         before, after = np.sort(ours), np.sort(theirs[name])
         noise = np.sqrt(before.var() / len(before) + after.var() / len(after))
         if abs(after.mean() - before.mean()) <= 3 * noise + 1e-9 * before.mean():
             continue
         here, there = figure(after.mean()), figure(before.mean())
         change = f"Column {name!r} averages {here} in the audience, and {there} in the log."
-        if not (
-            accept_shift or 1 / _MOST_CHANGE <= after.mean() / max(before.mean(), 1e-300) <= _MOST_CHANGE
-        ):
+        factor = after.mean() / max(before.mean(), 1e-300)
+        if not (accept_shift or 1 / _MOST_CHANGE <= factor <= _MOST_CHANGE):
             raise InputError(
                 f"{change} Put both in the same units or, if it has really changed, give --accept-shift."
             )
@@ -87,10 +80,10 @@ def repriced(log: ScoredLog, valuer: Valuer, audience: Audience, accept_shift: b
         changes[name] = before, after
 
     def reprice(frame: pl.DataFrame) -> pl.DataFrame:
-        given, tie_break = amounts(frame, incentive, valuer.reading), uniform(unpack(frame, KEY), 0, "amount")
+        given, draws = amounts(frame, incentive, reading), uniform(unpack(frame, KEY), 0, "amount")
         for name, (before, after) in changes.items():
             below, up_to = (before.searchsorted(given[name], side) for side in ("left", "right"))
-            place = (below + tie_break * (up_to - below)) / len(before) * len(after)
+            place = (below + draws * (up_to - below)) / len(before) * len(after)
             frame = frame.with_columns(pl.Series(name, after[place.astype(int).clip(max=len(after) - 1)]))
         return frame
 
@@ -102,28 +95,24 @@ def _counts(group: Array, people: Array) -> Array:
     return np.bincount(group, people, _GROUPS) * people.sum() / (people @ people)
 
 
-def matched(log: ScoredLog, valuer: Valuer, model: Model, audience: Audience) -> ScoredLog:
+def matched(log: ScoredLog, valuation: Valuation, model: Model, audience: Audience) -> ScoredLog:
     """The held-out log, weighted if the audience is clearly another mix of people.
 
     Each fold is matched by the fit that never saw it, so no weight depends on its row's outcome.
     `model` is the one that scored the audience.
     """
-    folds, some, reading = _by_fold(valuer, log.sample), audience.sample, audience.table.reading
-    if min(inside.sum() for inside, _ in folds) < _LEAST_ROWS:
+    folds, some, reading = _by_fold(valuation, log.sample), audience.sample, audience.table.reading
+    if min(len(members) for members, _ in folds) < _LEAST_ROWS:
         return log
-    x, their_amounts = (
-        model.layout.encoder.encode(some, reading),
-        amounts(some, valuer.valuation.incentive, reading),
-    )
+    x = model.layout.encoder.encode(some, reading)
+    their_amounts = amounts(some, valuation.incentive, reading)
     their_people = unpack(some, WEIGHT) if WEIGHT in some.columns else np.ones(len(some))
     grids, ratios, surprise = [], [], 0.0
-    for predicted, (inside, money) in zip(model.by_fit(x), folds, strict=True):
+    for predicted, (members, money) in zip(model.by_fit(x), folds, strict=True):
         grids.append(grid := _Grid.of(money))
-        theirs = valuer.valuation.money(predicted, their_amounts)
-        past, future = (
-            _counts(grid(money), log.sample.rows.weight[inside]),
-            _counts(grid(theirs), their_people),
-        )
+        theirs = valuation.money(predicted, their_amounts)
+        past = _counts(grid(money), log.sample.rows.weight[members])
+        future = _counts(grid(theirs), their_people)
         gaps = (future / future.sum() - past / past.sum()) ** 2 / (past + future).clip(1)
         surprise += past.sum() * future.sum() * gaps.sum() / len(folds)
         ratios.append(future / past.clip(1e-9) * past.sum() / max(future[past > 0].sum(), 1))
@@ -136,8 +125,8 @@ def matched(log: ScoredLog, valuer: Valuer, model: Model, audience: Audience) ->
 
     def weights(batch: Batch) -> Array:
         weight = np.empty(len(batch))
-        for (own, money), grid, ratio in zip(_by_fold(valuer, batch), grids, ratios, strict=True):
-            weight[own] = ratio[grid(money)]
+        for (members, money), grid, ratio in zip(_by_fold(valuation, batch), grids, ratios, strict=True):
+            weight[members] = ratio[grid(money)]
         return weight
 
     return replace(log, reweighting=weights)

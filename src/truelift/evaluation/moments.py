@@ -5,25 +5,42 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from truelift.arrays import Array
-from truelift.display import figure
+from truelift.display import Block, figure
 
-ROWS = "rows"
+ROWS, PER_THOUSAND = "rows", "per 1,000 rows"
 _CHUNK = 2048  # Clusters whose scores stay in the processor's cache.
 _DIRECTIONS = 25  # About how many a fit can follow. A gain of its root, in standard errors, is half learned.
 _CORRELATED = 0.45  # The variance that shared teachers add. At most 1; with the default model, 0.1 to 0.4.
-Terms = Hashable | Mapping[Any, float]
+
+
+class Score(NamedTuple):
+    """Names a column of per-row scores: a `metric` of a `subject`, such as a plan, an offer or a test."""
+
+    metric: str
+    subject: Hashable
+
+
+Name: TypeAlias = str | Score
+Columns: TypeAlias = dict[Name, Array]
+Terms: TypeAlias = Name | Mapping[Name, float] | Mapping[Score, float]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An estimate with its 95% interval."""
+    """An `estimate`, with the `low` and `high` ends of its 95% interval. Multiplying scales all three.
+
+    Examples:
+        >>> total = tl.evaluate(model, campaign, coupon).profit * 1000
+        >>> total.low <= total.estimate <= total.high
+        True
+    """
 
     estimate: float
     low: float
@@ -55,13 +72,30 @@ class Estimate:
 ZERO = Estimate(0.0, 0.0, 0.0)
 
 
-def plain(estimate: Estimate | None) -> dict[str, float] | None:
-    """For JSON."""
-    return None if estimate is None else asdict(estimate)
+def plain(value: object) -> Any:
+    """For JSON: a result, or a container of results, as dicts and lists."""
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if is_dataclass(value):
+        value = vars(value)
+    return {name: plain(item) for name, item in value.items()} if isinstance(value, dict) else value
 
 
 def shown(estimate: Estimate | None, form: Callable[[float], str] = figure) -> list[str]:
     return ["n/a", ""] if estimate is None else estimate.cells(form)
+
+
+def tabulated(
+    title: str,
+    figures: Mapping[str, Estimate],
+    scale: float = 1000,
+    unit: str = PER_THOUSAND,
+    notes: Sequence[str] = (),
+) -> Block:
+    rows = [(name, *(value * scale).cells()) for name, value in figures.items()]
+    return Block(title, ("", unit, "95% interval"), rows, notes)
 
 
 class Steps(NamedTuple):
@@ -84,6 +118,11 @@ class Steps(NamedTuple):
         return Steps(max(self.down, self.up), max(self.down, self.up), self.spread)
 
 
+def cluster_starts(cluster: Array) -> Array:
+    """The first row of each cluster, where a cluster's rows are next to each other."""
+    return np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
+
+
 @dataclass(frozen=True)
 class Moments:
     """The sums and cross-products of the scores' totals in each cluster. They add up across shards.
@@ -92,7 +131,7 @@ class Moments:
     `count` is the number of rows, whatever their weights. `degrees` limits the degrees of freedom.
     """
 
-    names: list[Hashable]
+    names: list[Name]
     sums: Array
     products: Array
     cubes: Array
@@ -101,10 +140,10 @@ class Moments:
     degrees: float | None = None
 
     @classmethod
-    def of(cls, scores: Mapping[Hashable, Array], cluster: Array) -> Moments:
+    def of(cls, scores: Columns, cluster: Array) -> Moments:
         """The rows of a cluster must be next to each other. A score named `ROWS` is their weight."""
         scores = {ROWS: np.ones(len(cluster)), **scores}
-        starts = np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
+        starts = cluster_starts(cluster)
         columns = [*scores.values()]
         if len(starts) < len(cluster):
             columns = [np.add.reduceat(column, starts, dtype=float) for column in columns]
@@ -135,17 +174,17 @@ class Moments:
     def total(self, terms: Terms) -> float:
         return float(self._weights(terms) @ self.sums)
 
-    def error(self, above: Terms, below: Terms = ROWS) -> float:
+    def error(self, numerator: Terms, denominator: Terms = ROWS) -> float:
         """The standard error of a ratio, by the delta method."""
-        scale = self.total(below)
-        influence = self._weights(above) - self.total(above) / scale * self._weights(below)
+        scale = self.total(denominator)
+        influence = self._weights(numerator) - self.total(numerator) / scale * self._weights(denominator)
         spread = max(float(influence @ self.products @ influence), 0.0)
         return math.sqrt(spread * self.clusters / max(self.clusters - 1, 1)) / abs(scale)
 
-    def mean(self, above: Terms, below: Terms = ROWS, least_error: float = 0.0) -> Estimate:
+    def mean(self, numerator: Terms, denominator: Terms = ROWS, least_error: float = 0.0) -> Estimate:
         """A score, or a weighted sum of scores, over the rows or over another score."""
-        value = self.total(above) / self.total(below)
-        error = math.hypot(self.error(above, below), least_error)
+        value = self.total(numerator) / self.total(denominator)
+        error = math.hypot(self.error(numerator, denominator), least_error)
         return Estimate(value, value - self._critical * error, value + self._critical * error)
 
     @property
@@ -156,11 +195,7 @@ class Moments:
     def _critical(self) -> float:
         return float(stdtrit(self._degrees, 0.975))
 
-    def is_zero(self, name: Hashable) -> bool:
-        """Whether a score is zero on every row, as is the difference between two plans that are the same."""
-        return not self.products[(self.names.index(name),) * 2]
-
-    def skewed_mean(self, name: Hashable, steps: Steps, gain: Terms | None = None) -> Estimate:
+    def skewed_mean(self, name: Name, steps: Steps, gain: Terms | None = None) -> Estimate:
         """A score's mean, with an interval that holds when its events are rare or its amounts heavy-tailed.
 
         As in Wilson's interval, each end is judged by the variance that it would have if it were the
@@ -184,11 +219,13 @@ class Moments:
             spread = variance + (extra_error * people) ** 2
             return float(z**2 * slope / 2 + z * math.sqrt(spread + (z * slope / 2) ** 2)) / people
 
-        return Estimate(
-            value,
-            value - reach(steps.down, steps.up, -third),
-            value + reach(steps.up, steps.down, third) + still_to_learn,
-        )
+        below, above = reach(steps.down, steps.up, -third), reach(steps.up, steps.down, third)
+        return Estimate(value, value - below, value + above + still_to_learn)
+
+    def gain(self, name: Name, steps: Steps, learned: Terms | None) -> Estimate:
+        """`skewed_mean`, or exactly zero for a score that is so on every row, as between two equal plans."""
+        place = self.names.index(name)
+        return self.skewed_mean(name, steps, learned) if self.products[place, place] else ZERO
 
     def _learning(self, gain: Terms) -> tuple[float, float]:
         """What learning a ranking adds to the error, and how much more the final model may gain.
@@ -205,14 +242,14 @@ class Moments:
         surely_unlearned = _DIRECTIONS / (_DIRECTIONS + max(0.0, strength - self._critical) ** 2)
         return error * math.sqrt(_CORRELATED * surely_unlearned), error * strength * unlearned / 4
 
-    def ratio(self, above: Terms, below: Terms) -> Estimate | None:
+    def ratio(self, numerator: Terms, denominator: Terms) -> Estimate | None:
         """None where the denominator is not above zero."""
-        return self.mean(above, below) if self.total(below) > 1e-9 * self.sums[0] else None
+        return self.mean(numerator, denominator) if self.total(denominator) > 1e-9 * self.sums[0] else None
 
-    def product(self, above: Sequence[Hashable], below: Sequence[Hashable]) -> Estimate | None:
+    def product(self, numerator: Sequence[Name], denominator: Sequence[Name]) -> Estimate | None:
         """Some totals multiplied, over as many others. None unless all are clearly above zero."""
-        powers = Counter(above)
-        powers.subtract(below)
+        powers = Counter(numerator)
+        powers.subtract(denominator)
         totals = {name: self.total(name) for name, power in powers.items() if power}
         if any(self.mean(name).low <= 0 for name in totals):
             return None

@@ -6,18 +6,24 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from scipy.special import ndtri
+
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.feedback import InputError, counted
 
-_Z, _Z_POWER = 1.959964, 0.841621
+_Z, _Z_POWER = float(ndtri(0.975)), float(ndtri(0.8))
 
 
 @dataclass(frozen=True, repr=False)
 class Power(Shown):
-    """A test of this size measures each offer's `quantity` to within `precision`, 95 times in 100.
+    """A test of `rows` with a `holdout`, which measures each offer's `quantity` to within `precision`.
 
-    It shows an effect of `detectable` to be above zero 80 times in 100.
+    That holds 95 times in 100. It shows an effect of `detectable` to be above zero 80 times in 100.
+
+    Examples:
+        >>> tl.power(0.1, rows=20_000).holdout
+        0.5
     """
 
     rows: int
@@ -31,10 +37,8 @@ class Power(Shown):
 
     def blocks(self) -> list[Block]:
         form = percent if self.quantity == "uplift" else figure
-        title = (
-            f"Use {counted(self.rows)}, and hold out {percent(self.holdout)} "
-            f"({round(self.rows * self.holdout):,})"
-        )
+        controls = round(self.rows * self.holdout)
+        title = f"Use {counted(self.rows)}, and hold out {percent(self.holdout)} ({controls:,})"
         note = (
             f"That measures {self.quantity} to within {form(self.precision)} either way, and detects "
             f"{form(self.detectable)} four times in five."
@@ -67,16 +71,19 @@ def power(
         offers: How many offers share the rest.
         incentive: Measure profit under these amounts, in place of uplift.
         redemption: The share of those sent who are paid. By default, all who buy.
+
+    Returns:
+        The test's size and holdout, and what it can measure.
+
+    Examples:
+        >>> tl.power(0.1, precision=0.01).rows
+        13830
     """
     buying = base_rate + uplift
     if not (0 < base_rate < 1 and 0 < buying < 1):
         raise InputError("--base-rate, and it plus --uplift, must lie between 0 and 1. Write 15% or 0.15.")
-    if (
-        not (precision or rows)
-        or min(precision or 1, rows or 1, offers) <= 0
-        or not 0 < (holdout or 0.5) < 1
-        or holdout == 0
-    ):
+    sized = (precision or rows) and min(precision or 1, rows or 1, offers) > 0
+    if not sized or (holdout is not None and not 0 < holdout < 1):
         raise InputError("Give a --precision or --rows above zero, and any --holdout between 0% and 100%.")
     if precision and not 1e-100 < precision < 1e100:
         raise InputError(f"No test has a precision of {precision}. Give a --precision such as 1%.")
@@ -86,11 +93,9 @@ def power(
     if incentive:
         margin, cost = _amounts(incentive)
         paid = buying if redemption is None else redemption
-        together = min(paid, buying) - paid * buying
-        unsent, sent = (
-            margin**2 * unsent,
-            margin**2 * sent + cost**2 * paid * (1 - paid) - 2 * margin * cost * together,
-        )
+        covariance = min(paid, buying) - paid * buying
+        unsent = margin**2 * unsent
+        sent = margin**2 * sent + cost**2 * paid * (1 - paid) - 2 * margin * cost * covariance
         if sent < 1e-12 * unsent and not holdout:
             raise InputError(
                 f"With --margin equal to --cost ({cost:g}) and every buyer paid, those who are sent the "
@@ -99,23 +104,22 @@ def power(
             )
     sent = max(sent, 0) * offers
 
-    def spread(share: float) -> float:
+    def variance(share: float) -> float:
         return unsent / share + sent / (1 - share)
 
     best = math.sqrt(unsent) / (math.sqrt(unsent) + math.sqrt(sent))
     if precision and rows and not holdout:
         allowed = rows * (precision / _Z) ** 2
-        if allowed < spread(best):
-            needed = math.ceil(spread(best) * (_Z / precision) ** 2)
+        if allowed < variance(best):
+            needed = math.ceil(variance(best) * (_Z / precision) ** 2)
             raise InputError(f"No holdout gives that precision on {counted(rows)}. It takes {needed:,}.")
         middle = allowed + unsent - sent
         holdout = 2 * unsent / (middle + math.sqrt(max(middle**2 - 4 * allowed * unsent, 0)))
     holdout = holdout or best
-    rows = rows or math.ceil(spread(holdout) * (_Z / (precision or 1)) ** 2)
-    error = math.sqrt(spread(holdout) / rows)
-    return Power(
-        rows, holdout, "profit a send" if incentive else "uplift", _Z * error, (_Z + _Z_POWER) * error
-    )
+    rows = rows or math.ceil(variance(holdout) * (_Z / (precision or 1)) ** 2)
+    error = math.sqrt(variance(holdout) / rows)
+    quantity = "profit a send" if incentive else "uplift"
+    return Power(rows, holdout, quantity, _Z * error, (_Z + _Z_POWER) * error)
 
 
 def _amounts(incentive: Incentive) -> tuple[float, float]:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from truelift.campaigns.campaign import Campaign
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.evaluation.contest import RANKED, Contest, Mix
-from truelift.evaluation.curves import CurvePoint, curve, learned_mean
+from truelift.evaluation.contest import GAIN, LEFT_OUT, PLAN, RANKED, UNLIMITED, Contender, Contest, Mix
+from truelift.evaluation.curves import Outcome, curves
 from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.guarantee import profit_lower_bound
-from truelift.evaluation.moments import ZERO, Estimate, Moments, Steps, Terms, plain
+from truelift.evaluation.moments import PER_THOUSAND, Estimate, Score, plain, tabulated
+from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import counted
 from truelift.models.model import Model
+from truelift.models.study import Study
 from truelift.policy.budget import Budget
+from truelift.policy.valuation import Valuation
 from truelift.spelling.values import Reading
 from truelift.tables.table import Source
 
@@ -38,32 +40,6 @@ _VERDICTS = {
 }
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A plan's gain over sending nothing, as means over all the log's rows.
-
-    `waste` is the spend on always buyers, which rests on the five strata.
-    """
-
-    share_sent: float
-    profit: Estimate
-    spend: Estimate
-    conversions: Estimate
-    waste: Estimate
-
-    @classmethod
-    def read(
-        cls, moments: Moments, name: Hashable, everyone: Hashable, steps: Mapping[str, Steps]
-    ) -> Outcome:
-        """The arguments are those of `learned_mean`."""
-        figures = (learned_mean(moments, name, metric.name, everyone, steps) for metric in fields(cls)[1:])
-        return cls(moments.mean((name, "sent")).estimate, *figures)
-
-    def to_dict(self) -> dict[str, Any]:
-        figures = {metric: plain(getattr(self, metric)) for metric in ("profit", "spend", "conversions")}
-        return figures | {"share_sent": self.share_sent}
-
-
 @dataclass(frozen=True, repr=False)
 class Evaluation(Shown):
     """Held-out, doubly robust figures. Each is the gain over sending nothing, a row of the log.
@@ -71,12 +47,18 @@ class Evaluation(Shown):
     Attributes:
         plan: The plan at the chosen budget.
         baselines: For each other plan, this plan's profit minus that one's.
+        best_single_offer: Of several offers, the one that does best alone.
         unlimited: The plan with no shared budget, where profit should peak.
         blanket: Sending each offer to everyone.
         rows: The rows that can compare the arms. With weights, this and `left_out` count people.
         left_out: The rows that had almost no chance of one of the arms. They count as gaining nothing.
         share_unsupported: The share of all rows that are both sent to and left out.
         unsupported_spend: What the model expects those sends to cost.
+
+    Examples:
+        >>> evaluation = tl.evaluate(model, campaign, coupon)
+        >>> list(evaluation.baselines), len(evaluation.curves["plan"])
+        (['everyone', 'random', 'purchase_probability', 'uplift'], 20)
     """
 
     plan: Outcome
@@ -105,10 +87,9 @@ class Evaluation(Shown):
         return self.verdict == "send" and self.baselines["random"].low > 0
 
     @cached_property
-    def curves(self) -> dict[str, list[CurvePoint]]:
+    def curves(self) -> dict[str, list[Outcome]]:
         """Profit at every budget, for `plan` and for the ranked baselines."""
-        rankings = {"plan": self.evaluator.log.model.ranking, **RANKED}
-        return {name: curve(self.evaluator, ranking) for name, ranking in rankings.items()}
+        return curves(self.evaluator, {"plan": self.evaluator.log.model.ranking, **RANKED})
 
     @cached_property
     def profit_lower_bound(self) -> float | None:
@@ -136,25 +117,22 @@ class Evaluation(Shown):
         return self.plan.to_dict() | {
             "verdict": self.verdict,
             "targeting_pays": self.targeting_pays,
-            "baselines": {name: plain(gain) for name, gain in self.baselines.items()},
+            "baselines": plain(self.baselines),
             "best_single_offer": self.best_single_offer,
             "profit_lower_bound": self.profit_lower_bound,
             "rows": self.rows,
             "rows_left_out": self.left_out,
             "share_unsupported": self.share_unsupported,
             "peak": self.unlimited.to_dict(),
-            "curve": [point.to_dict() for point in self.curves["plan"]],
+            "curve": plain(self.curves["plan"]),
         }
 
     def blocks(self) -> list[Block]:
-        header = "", "per 1,000 rows", "95% interval"
         figures = {"Profit": self.profit, "Spend": self.spend, "Extra conversions": self.conversions}
         notes = []
         if self.profit_lower_bound is not None and self.share_sent:
-            notes.append(
-                "Finite-sample lower bound on profit, per 1,000 rows: "
-                f"{figure(1000 * self.profit_lower_bound)}."
-            )
+            bound = figure(1000 * self.profit_lower_bound)
+            notes.append(f"Finite-sample lower bound on profit, per 1,000 rows: {bound}.")
         if self.left_out:
             notes.append(
                 f"Only {self.rows:,} of them had a chance of each arm, and the figures count sends to those "
@@ -162,20 +140,16 @@ class Evaluation(Shown):
             )
         judged = counted(self.rows + self.left_out, "held-out row")
         aim, control = self.evaluator.log.campaign.roles.aim, self.evaluator.log.campaign.arms.control
+        title = f"Sending to {self.share_sent:.1%}, judged on {judged}"
         return [
             Block(f"{_VERDICTS[self.verdict]} The aim is to {aim}, and the control is {control!r}."),
-            Block(
-                f"Sending to {self.share_sent:.1%}, judged on {judged}",
-                header,
-                [(name, *(value * 1000).cells()) for name, value in figures.items()],
-                notes,
-            ),
-            Block(
-                "How much more this plan earns than",
-                header,
-                [(self.baseline_name(name), *(gain * 1000).cells()) for name, gain in self.baselines.items()],
-            ),
+            tabulated(title, figures, notes=notes),
+            self.gains(),
         ]
+
+    def gains(self, scale: float = 1000, unit: str = PER_THOUSAND) -> Block:
+        named = {self.baseline_name(name): gain for name, gain in self.baselines.items()}
+        return tabulated("How much more this plan earns than", named, scale, unit)
 
     def baseline_name(self, name: str) -> str:
         if self.baselines[name].low == self.baselines[name].high == 0 and self.share_sent:
@@ -201,8 +175,17 @@ def evaluate(
         budget: The limits, applied to the log's rows.
         seed: Breaks ties.
         reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        The plan's profit, spend and conversions, and its gain over each baseline.
+
+    Examples:
+        >>> round(tl.evaluate(model, campaign, coupon, tl.Budget(share=0.05)).share_sent, 2)
+        0.05
     """
-    return evaluation_of(Evaluator.of(model, campaign, incentive, budget, seed, reading))
+    valuation = Valuation.of(model, incentive, budget, seed)
+    log = ScoredLog.of(model, Study.for_model(model, campaign, reading, incentive), valuation)
+    return evaluation_of(Evaluator.of(log, valuation))
 
 
 def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
@@ -211,47 +194,26 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     mix = mix or Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
     contest = Contest.of(evaluator, mix)
     moments = log.moments(contest.columns)
+    everyone, random = (contest.hardest(moments, name) for name in ("everyone", "random"))
+    single = contest.hardest(moments, "best_single_offer").offer if len(offers) > 1 else None
 
-    def estimate(name: Hashable, rare: Steps, gain: Terms) -> Estimate:
-        return ZERO if moments.is_zero(name) else moments.skewed_mean(name, rare, gain)
-
-    def gain_over(name: Hashable) -> Estimate:
-        return estimate(("over", name), steps["profit"].either_way, ("over", name))
-
-    def hardest(names: Iterable[Hashable]) -> Hashable:
-        """Where there is a choice of offer, each baseline gets the one that did best, in hindsight."""
-        return min(names, key=lambda name: moments.total(("over", name)))
-
-    everyone, random = (hardest((kind, a) for a in range(len(offers))) for kind in ("everyone", "random"))
-    plan = Outcome.read(moments, "plan", everyone, steps)
     # With no limit the model also chose how many, which is less of a choice as it nears everyone.
-    chosen_freely = {("plan", "profit"): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
-    learned = ("over", random) if mix.limited else chosen_freely
-    plan = replace(plan, profit=estimate(("plan", "profit"), steps["profit"], learned))
-    baselines = {
-        "everyone": estimate(("over", everyone), steps["profit"].reversed, ("over", random)),
-        "random": gain_over(random),
-        **{name: gain_over(name) for name in RANKED},
-    }
-    single: Any = hardest(range(len(offers))) if len(offers) > 1 else None
-    if single is not None:
-        baselines["best_single_offer"] = gain_over(single)
-    blanket = {
-        offer: Outcome.read(moments, ("everyone", a), ("everyone", a), steps)
-        for a, offer in enumerate(offers)
-    }
+    chosen_freely = {Score("profit", PLAN): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
+    learned = Score(GAIN, random) if mix.limited else chosen_freely
+    profit = moments.gain(Score("profit", PLAN), steps["profit"], learned)
+    blanket = {offer: Contender("everyone", a) for a, offer in enumerate(offers)}
     people = round(log.campaign.people)
-    left_out = round(people * moments.mean("left out").estimate)
+    left_out = round(people * moments.mean(LEFT_OUT).estimate)
     return Evaluation(
-        plan,
-        baselines,
-        None if single is None else offers[single],
-        Outcome.read(moments, "unlimited", everyone, steps),
-        dict(sorted(blanket.items())),
-        people - left_out,
-        left_out,
-        moments.mean(("left out", "sent")).estimate,
-        moments.mean(("left out", "spend")).estimate,
-        evaluator,
-        mix,
+        plan=Outcome.read(moments, PLAN, steps, everyone).with_metrics(profit=profit),
+        baselines=contest.baselines(moments, steps["profit"]),
+        best_single_offer=None if single is None else offers[single],
+        unlimited=Outcome.read(moments, UNLIMITED, steps, everyone),
+        blanket={offer: Outcome.read(moments, blanket[offer], steps) for offer in sorted(offers)},
+        rows=people - left_out,
+        left_out=left_out,
+        share_unsupported=moments.mean(Score("sent", LEFT_OUT)).estimate,
+        unsupported_spend=moments.mean(Score("spend", LEFT_OUT)).estimate,
+        evaluator=evaluator,
+        mix=mix,
     )

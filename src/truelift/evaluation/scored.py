@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,21 +15,22 @@ from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import KEY
 from truelift.encoding.encoded import with_covariates
-from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, PERSON, PROPENSITY, Rows
-from truelift.evaluation.moments import ROWS, Moments
+from truelift.encoding.rows import CLUSTER, FOLDS, PERSON, PROPENSITY, Rows
+from truelift.evaluation.moments import ROWS, Columns, Moments, cluster_starts
 from truelift.hashing import uniform
 from truelift.means import Means
 from truelift.models.method import by_fold
 from truelift.models.model import Model
 from truelift.models.propensity import Assignment, supported
 from truelift.models.study import Study
-from truelift.policy.valuation import pack_means, unpack_means
+from truelift.policy.valuation import Valuation, pack_means, unpack_means
 from truelift.spelling.values import Reading
 from truelift.tables.shards import Shards, pack, unpack
 
 SAMPLE_ROWS = 500_000
 _BATCH_ROWS = 40_000
 _SUPPORTED, _SCORES, _FIT = "__supported__", "__scores__", "__fit__"
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,14 @@ class Batch:
     """Some held-out rows, with the model's `predicted` means and their doubly robust `scores`."""
 
     frame: pl.DataFrame
-    offers: int
+    reading: Reading
+    reweighting: Callable[[Batch], Array] | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    def __getitem__(self, rows: Array) -> Batch:
+        return replace(self, frame=self.frame[rows])
 
     @cached_property
     def rows(self) -> Rows:
@@ -60,17 +65,45 @@ class Batch:
         return unpack(self.frame, _SUPPORTED)
 
     @cached_property
+    def people(self) -> Array:
+        """How many people each row stands for in the estimates."""
+        return self.rows.weight * self.reweighting(self) if self.reweighting else self.rows.weight
+
+    @cached_property
+    def folds(self) -> list[Array]:
+        """The places of each fold's rows."""
+        return [np.flatnonzero(self.rows.fold == fold) for fold in range(FOLDS)]
+
+    @cached_property
     def by_every_fit(self) -> list[Means]:
         """Each fit's predictions for all of these rows, where they were kept."""
         kept = any(name.startswith(_FIT) for name in self.frame.columns)
-        return [unpack_means(self.frame, f"{_FIT}{fold}") for fold in range(FOLDS * kept)]
+        return [unpack_means(self.frame, f"{_FIT}{fold}") for fold in range(FOLDS)] if kept else []
 
-    def with_overlap(self) -> Batch:
-        return self if self.supported.all() else Batch(self.frame.filter(self.supported), self.offers)
+    def thinned(self, most: int, among: Array | slice = slice(None)) -> Array:
+        """The places of up to `most` rows, chosen by their hashes so that the file's order plays no part."""
+        rows = pl.DataFrame({CLUSTER: self.rows.cluster[among], KEY: self.rows.key[among]})
+        order = rows.select(pl.arg_sort_by(CLUSTER, KEY)).to_series().to_numpy()
+        return np.arange(len(self))[among][order[:: len(order) // most + 1]]
 
+    def fold_quantiles(self, values: Array, shares: Array) -> Array:
+        """Of a value for each row, shaped (shares, folds). Folds' scores are never ranked together.
 
-Columns: TypeAlias = Callable[[Batch], Mapping[Hashable, Array]]
-"""From a batch, the per-row values whose means are wanted."""
+        A fold whose outcomes were unlucky has a model that saw luckier ones, so a common ranking would
+        prefer the unlucky rows.
+        """
+        weight = self.rows.weight
+        folds = [members if weight[members].any() else slice(None) for members in self.folds]
+        return np.column_stack(
+            [np.quantile(values[rows], shares, weights=weight[rows], method="inverted_cdf") for rows in folds]
+        )
+
+    def moments(self, columns: Columns, rows: Array | slice = slice(None)) -> Moments:
+        """Of per-row values on some of the rows, weighted by people."""
+        columns, people = {name: column[rows] for name, column in columns.items()}, self.people[rows]
+        if (people != 1).any():
+            columns = {ROWS: people, **{name: people * column for name, column in columns.items()}}
+        return Moments.of(columns, self.rows.cluster[rows])
 
 
 @dataclass(frozen=True)
@@ -91,26 +124,24 @@ class ScoredLog:
     reweighting: Callable[[Batch], Array] | None = None
 
     @classmethod
-    def of(cls, model: Model, study: Study, *, every_fit: bool = False) -> ScoredLog:
+    def of(cls, model: Model, study: Study, valuation: Valuation | None = None) -> ScoredLog:
+        """Under a `valuation` with a cap, a user's rows are in different folds, so every fit scores them."""
+        roles = model.layout.roles
+        every_fit = bool(valuation and valuation.budget.per_user and roles.user and not roles.cluster)
         assignment, outcome_models = study.assignment, study.outcome_models
         covariates, reading = study.log.covariates, study.log.reading
 
         def score(frame: pl.DataFrame) -> pl.DataFrame:
             rows, adjusted = Rows.of(frame), assignment.apply(with_covariates(frame, covariates, reading))
-            predicted = model.held_out(rows)
-            expected = (
-                replace(predicted, values=by_fold([*outcome_models], adjusted))
-                if outcome_models
-                else predicted
-            )
+            expected = predicted = model.held_out(rows)
+            if outcome_models:
+                expected = replace(predicted, values=by_fold([*outcome_models], adjusted))
             for fold, alone in enumerate(model.by_fit(rows.x) if every_fit else ()):
                 frame = frame.with_columns(pack_means(alone, f"{_FIT}{fold}"))
-            overlap = {
-                PROPENSITY: np.asarray(adjusted.propensity),
-                _SUPPORTED: supported(adjusted, assignment.shares),
-            }
             scores = pack_means(adjusted.doubly_robust(expected), _SCORES)
-            return frame.with_columns(*pack_means(predicted), *scores, *pack(**overlap))
+            comparable = pl.Series(_SUPPORTED, supported(adjusted, assignment.shares))
+            propensity = pack(**{PROPENSITY: np.asarray(adjusted.propensity)})
+            return frame.with_columns(*pack_means(predicted), *scores, *propensity, comparable)
 
         shards = study.log.shards.map(score)
         if study.log.clustered:
@@ -131,60 +162,39 @@ class ScoredLog:
 
     @cached_property
     def sample(self) -> Batch:
-        """The rows or, of a large log, those of some people. Cut-offs are set on it."""
-        roles, share = self.model.layout.roles, SAMPLE_ROWS / len(self.campaign)
-        unit = PERSON if roles.person else KEY
-        some = self.shards.map(lambda f: f.filter(uniform(unpack(f, unit), 0, "sample") < share))
-        return Batch(some.collect().sort(CLUSTER, KEY), len(self.model.offers))
+        """The rows or, of a large log, those of some people. Cut-offs are set on it, so it has no scores."""
+        share, unit = SAMPLE_ROWS / len(self.campaign), PERSON if self.model.layout.roles.person else KEY
 
-    @property
-    def sampled_share(self) -> float:
-        """The share of the log's people that the sample holds."""
-        return float(self.sample.rows.weight.sum() / self.campaign.people)
+        def sampled(frame: pl.DataFrame) -> pl.DataFrame:
+            return frame.drop(f"^{_SCORES}.*$").filter(uniform(unpack(frame, unit), 0, "sample") < share)
 
-    @property
-    def people(self) -> Array:
-        """How many people each row of the sample stands for in the estimates."""
-        return self.sample.rows.weight * (self.reweighting(self.sample) if self.reweighting else 1)
+        return Batch(self.shards.map(sampled).collect(), self.reading, self.reweighting)
 
-    def moments(self, columns: Columns) -> Moments:
-        return self.moments_by(columns, None)[None]
+    def moments(self, columns: Callable[[Batch], Columns]) -> Moments:
+        return self.gather(lambda batch: {"all": batch.moments(columns(batch))})["all"]
 
-    def moments_by(self, columns: Columns, group: Callable[[Batch], Any] | None) -> dict[Any, Moments]:
-        """The moments of the columns in each group of rows, weighted by people."""
-        offers, reweighting = len(self.model.offers), self.reweighting
+    def moments_by(
+        self, columns: Callable[[Batch], Columns], group: Callable[[Batch], Array | pl.Series]
+    ) -> dict[int | str, Moments]:
+        """`moments` in each group of rows."""
 
-        def summarise(frame: pl.DataFrame) -> dict[Any, Moments]:
-            found: dict[Any, Moments] = {}
-            for batch in _batches(frame, offers):
-                values, weight = (
-                    columns(batch),
-                    batch.rows.weight * (reweighting(batch) if reweighting else 1),
-                )
-                if (weight != 1).any():
-                    values = {ROWS: weight, **{name: weight * value for name, value in values.items()}}
-                found = _merged(found, _summarise(batch, values, group))
-            return found
+        def summarise(batch: Batch) -> dict[int | str, Moments]:
+            values, rows = columns(batch), pl.DataFrame({"group": group(batch), "row": np.arange(len(batch))})
+            groups = zip(*rows.group_by("group").agg("row"), strict=True)
+            return {name: batch.moments(values, members.to_numpy()) for name, members in groups}
 
-        groups = self.shards.gather(summarise, _merged)
+        return self.gather(summarise)
+
+    def gather(self, summarise: Callable[[Batch], dict[Key, Moments]]) -> dict[Key, Moments]:
+        """One pass over the log, which adds up the batches' moments by their keys."""
+        reading, reweighting = self.reading, self.reweighting
+
+        def of_shard(frame: pl.DataFrame) -> dict[Key, Moments]:
+            batches = (Batch(part, reading, reweighting) for part in _slices(frame))
+            return reduce(_merged, map(summarise, batches), {})
+
+        groups = self.shards.gather(of_shard, _merged)
         return {name: replace(moments, degrees=self.degrees) for name, moments in groups.items()}
-
-    def fold_quantiles(self, values: Array, shares: Array) -> Array:
-        """Of values on the sample, shaped (folds, shares). Folds' scores are never ranked together.
-
-        A fold whose own luck was bad has a model that saw better luck, so a common ranking would
-        prefer the unlucky rows.
-        """
-        rows = self.sample.rows
-        members = [rows.fold == fold for fold in range(FOLDS)]
-        members = [inside if rows.weight[inside].any() else slice(None) for inside in members]
-        return np.array(
-            [np.quantile(values[m], shares, weights=rows.weight[m], method="inverted_cdf") for m in members]
-        )
-
-
-def fold_of(batch: Batch) -> pl.Series:
-    return batch.frame[FOLD]
 
 
 def _degrees_of_freedom(rows: Rows) -> float:
@@ -194,26 +204,12 @@ def _degrees_of_freedom(rows: Rows) -> float:
     return float((1 / clusters).sum() ** 2 / (1 / clusters**2 / (clusters - 1)).sum())
 
 
-def _batches(frame: pl.DataFrame, offers: int) -> Iterator[Batch]:
-    """Slices that split no cluster."""
-    cluster = unpack(frame, CLUSTER)
-    starts = np.r_[0, np.flatnonzero(cluster[1:] != cluster[:-1]) + 1, len(frame)]
+def _slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Parts that stay in the processor's cache, and split no cluster."""
+    starts = np.r_[cluster_starts(unpack(frame, CLUSTER)), len(frame)]
     cuts = np.unique(starts[np.searchsorted(starts, np.r_[0 : len(frame) : _BATCH_ROWS, len(frame)])])
-    return (Batch(frame[start:end], offers) for start, end in pairwise(cuts.tolist()))
+    return (frame[start:end] for start, end in pairwise(cuts.tolist()))
 
 
-def _summarise(
-    batch: Batch, columns: Mapping[Hashable, Array], group: Callable[[Batch], Any] | None
-) -> dict[Any, Moments]:
-    cluster = batch.rows.cluster
-    if group is None:
-        return {None: Moments.of(columns, cluster)}
-    members = pl.DataFrame({"group": group(batch)}).with_row_index().group_by("group").agg("index")
-    return {
-        name: Moments.of({key: column[rows] for key, column in columns.items()}, cluster[rows])
-        for name, rows in zip(members["group"], (index.to_numpy() for index in members["index"]), strict=True)
-    }
-
-
-def _merged(first: dict[Any, Moments], second: dict[Any, Moments]) -> dict[Any, Moments]:
+def _merged(first: dict[Key, Moments], second: dict[Key, Moments]) -> dict[Key, Moments]:
     return first | {name: first[name] + part if name in first else part for name, part in second.items()}

@@ -5,18 +5,18 @@ from __future__ import annotations
 import html
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from truelift.ads.pricing import Prices
 from truelift.campaigns.campaign import Campaign
 from truelift.display import Block, Shown, figure, percent
-from truelift.economics import Incentive
-from truelift.evaluation.curves import CurvePoint
-from truelift.evaluation.evaluator import Evaluator
-from truelift.evaluation.moments import ZERO
-from truelift.evaluation.profit import evaluation_of
+from truelift.economics import Incentive, PerOffer
+from truelift.evaluation.curves import HEADLINE
+from truelift.evaluation.moments import Estimate
+from truelift.evaluation.profit import evaluate
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
@@ -29,21 +29,20 @@ from truelift.tables.writing import write_table
 
 @dataclass(frozen=True, repr=False)
 class Report(Shown):
-    """A campaign's findings. It prints as text, and shows as the whole page in a notebook."""
+    """A campaign's findings. It prints as text, and shows as the whole page in a notebook.
+
+    Examples:
+        >>> tl.report(model, campaign, coupon).save("report.html")
+    """
 
     summary: Summary
-    inputs: list[Any]
+    inputs: list[Path]
 
     def html(self) -> str:
         from truelift.reporting import charts
 
-        return render(
-            "report.html",
-            s=self.summary,
-            charts=charts,
-            stops=_stops(self.summary),
-            terms=_terms(self.summary, self.inputs),
-        )
+        stops, terms = _stops(self.summary), _terms(self.summary, self.inputs)
+        return render("report.html", s=self.summary, charts=charts, stops=stops, terms=terms)
 
     def save(self, path: PathLike) -> None:
         refuse_overwrite([path], self.inputs)
@@ -53,31 +52,21 @@ class Report(Shown):
         return self.summary.to_dict()
 
     def blocks(self) -> list[Block]:
-        summary = self.summary
-        flagged = [f"{name}: {text}" for passed, name, text in summary.diagnostics.findings() if not passed]
-        return [
-            Block(summary.headline, notes=[summary.arms, summary.targeting]),
-            *([summary.totals(), summary.gains()] if summary.sent else []),
-            Block("Free riders", notes=summary.waste()),
-            *(
-                [
-                    Block(
-                        "Simpler rules, which earn about "
-                        f"{figure(summary.rules.profit.estimate * summary.scale)}",
-                        notes=summary.rules.lines(),
-                    )
-                ]
-                if summary.rules and summary.rules.segments
-                else []
-            ),
-            *([Block("Checks to look at", notes=flagged)] if flagged else []),
-            Block(f"Features used: {quoted(summary.model.features, 60) or 'none'}"),
-        ]
+        summary, rules = self.summary, self.summary.rules
+        blocks = [Block(summary.headline, notes=[summary.arms, summary.targeting])]
+        if summary.sent:
+            blocks += [summary.totals(), summary.gains()]
+        blocks.append(Block("Free riders", notes=summary.waste()))
+        if rules and rules.segments:
+            profit = figure(rules.profit.estimate * summary.scale)
+            blocks.append(Block(f"Simpler rules, which earn about {profit}", notes=rules.lines()))
+        if flagged := [f"{f.name}: {f.text}" for f in summary.diagnostics.findings() if not f.passed]:
+            blocks.append(Block("Checks to look at", notes=flagged))
+        return [*blocks, Block(f"Features used: {quoted(summary.model.features, 60) or 'none'}")]
 
     def _repr_html_(self) -> str:
-        return (
-            f'<iframe srcdoc="{html.escape(self.html())}" style="width:100%;height:820px;border:0"></iframe>'
-        )
+        page = html.escape(self.html())
+        return f'<iframe srcdoc="{page}" style="width:100%;height:820px;border:0"></iframe>'
 
 
 def report(
@@ -89,10 +78,26 @@ def report(
     seed: int = 0,
     reading: Reading | None = None,
 ) -> Report:
-    """The recommendation, the strata, profit by budget and the checks. The arguments are `evaluate`'s."""
+    """The recommendation, the strata, profit by budget and the checks.
+
+    Args:
+        model: A fitted model.
+        campaign: The log it was fitted on, or any other. A bare table takes the model's roles.
+        incentive: A `Coupon` or `Cash`.
+        budget: The limits, applied to the log's rows.
+        seed: Breaks ties.
+        reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        The findings, to print or to `save` as one HTML file.
+
+    Examples:
+        >>> tl.report(model, campaign, coupon).to_dict()["totals"]["rows"]
+        4000
+    """
     with listening() as notices:
-        evaluator = Evaluator.of(model, campaign, incentive, budget, seed, reading)
-        return Report(Summary(evaluation_of(evaluator), notices), evaluator.log.campaign.table.paths)
+        evaluation = evaluate(model, campaign, incentive, budget, seed=seed, reading=reading)
+        return Report(Summary(evaluation, notices), evaluation.evaluator.log.campaign.table.paths)
 
 
 def render(template: str, **context: Any) -> str:
@@ -113,6 +118,7 @@ def _svg(chart: Callable[..., Any], *data: Any, height: float | None = None, **o
     """A chart as inline SVG. Its text stays text, which matplotlib escapes and the browser sets."""
     import matplotlib
     from markupsafe import Markup
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     from truelift.reporting.charts import SIZE
@@ -122,34 +128,36 @@ def _svg(chart: Callable[..., Any], *data: Any, height: float | None = None, **o
         warnings.filterwarnings("ignore", "Glyph .* missing")
         picture, text = (Figure(figsize=(SIZE[0], height or SIZE[1]), layout="constrained"), io.StringIO())
         chart(*data, picture.subplots(), **options)
-        picture.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(picture).print_svg(text, metadata=blank)  # `savefig` would draw it all twice.
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
 
 def _stops(summary: Summary) -> list[dict[str, Any]]:
     """The slider's positions: the plan itself, among the points of the curve."""
-    evaluation, stops = summary.evaluation, []
-    recommended = CurvePoint(summary.sent / max(summary.rows, 1), ZERO, ZERO, ZERO)
-    others = (p for p in evaluation.curves["plan"] if abs(p.share_sent - recommended.share_sent) > 0.005)
-    for point in sorted([recommended, *others], key=lambda stop: stop.share_sent):
-        chosen = point is recommended
-        sent = summary.sent if chosen else round(point.share_sent * summary.scale)
-        figures = {"sent": [f"{sent:,}", "the recommended plan" if chosen else "not the recommended plan"]}
-        for metric in ("profit", "spend", "conversions"):
-            figures[metric] = (
-                summary.total(metric) if chosen else getattr(point, metric) * summary.scale
-            ).cells()
-        stops.append({"chosen": chosen, "figures": figures})
-    return stops
+    recommended = summary.sent / max(summary.rows, 1)
+
+    def stop(sent: int, totals: list[Estimate], chosen: bool) -> dict[str, Any]:
+        figures = {metric: total.cells() for metric, total in zip(HEADLINE, totals, strict=True)}
+        figures["sent"] = [f"{sent:,}", "the recommended plan" if chosen else "not the recommended plan"]
+        return {"chosen": chosen, "figures": figures}
+
+    stops = [(recommended, stop(summary.sent, [summary.total(metric) for metric in HEADLINE], True))]
+    for point in summary.evaluation.curves["plan"]:
+        if abs(point.share_sent - recommended) > 0.005:
+            totals = [point.metrics[metric] * summary.scale for metric in HEADLINE]
+            stops.append((point.share_sent, stop(round(point.share_sent * summary.scale), totals, False)))
+    return [position for _, position in sorted(stops, key=lambda pair: pair[0])]
 
 
-def _terms(summary: Summary, inputs: list[Any]) -> list[tuple[str, str]]:
-    def said(value: Any) -> str:
-        if isinstance(value, dict):
+def _terms(summary: Summary, inputs: list[Path]) -> list[tuple[str, str]]:
+    def said(value: PerOffer) -> str:
+        if isinstance(value, Mapping):
             return ", ".join(f"{said(amount)} for {offer}" for offer, amount in value.items())
         return value if isinstance(value, str) else f"{value:,.10g}"
 
-    incentive, budget = summary.incentive, summary.budget
+    incentive, budget = summary.evaluation.evaluator.valuation.incentive, summary.budget
+    roles, control = summary.campaign.roles, summary.campaign.arms.control
     limits = {
         "{:.4g}% of rows": None if budget.share is None else 100 * budget.share,
         "{:,.0f} rows": budget.count,
@@ -165,9 +173,8 @@ def _terms(summary: Summary, inputs: list[Any]) -> list[tuple[str, str]]:
         ("Cost of a send", said(incentive.send_cost)),
         ("Budget", "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none"),
         ("Files", quoted(dict.fromkeys(path.name for path in inputs)) or "tables in memory"),
-        ("Aim", f"To {summary.campaign.roles.aim}, against the control {summary.campaign.arms.control!r}"),
-        *[("Adjusted for", ", ".join(summary.campaign.roles.adjust_for))]
-        * bool(summary.campaign.roles.adjust_for),
+        ("Aim", f"To {roles.aim}, against the control {control!r}"),
+        *([("Adjusted for", ", ".join(roles.adjust_for))] if roles.adjust_for else []),
         ("Method", summary.model.method),
         ("Features used", ", ".join(summary.model.features) or "none"),
     ]

@@ -10,9 +10,10 @@ from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.diagnostics import Diagnostics, diagnostics_of
 from truelift.diagnosis.population import Strata
 from truelift.display import Block, figure, percent
-from truelift.economics import Incentive
-from truelift.evaluation.moments import ZERO, Estimate, plain
-from truelift.evaluation.profit import Evaluation, Outcome, Verdict
+from truelift.evaluation.contest import NEARLY_EVERYONE
+from truelift.evaluation.curves import HEADLINE, Outcome
+from truelift.evaluation.moments import ZERO, Estimate, plain, tabulated
+from truelift.evaluation.profit import Evaluation, Verdict
 from truelift.feedback import quoted
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
@@ -47,12 +48,8 @@ class Summary:
         return self.evaluation.evaluator.log.model
 
     @property
-    def incentive(self) -> Incentive:
-        return self.evaluation.evaluator.valuer.valuation.incentive
-
-    @property
     def budget(self) -> Budget:
-        return self.evaluation.evaluator.valuer.valuation.budget
+        return self.evaluation.evaluator.valuation.budget
 
     @property
     def campaign(self) -> Campaign:
@@ -97,7 +94,7 @@ class Summary:
             return ZERO
         if metric == "spend" and self.plan:
             return Estimate(self.plan.spend, *self.plan.spend_range)
-        return getattr(self.evaluation.plan, metric) * self.scale
+        return self.evaluation.plan.metrics[metric] * self.scale
 
     @property
     def headline(self) -> str:
@@ -106,9 +103,8 @@ class Summary:
             return (
                 f"Send to nobody: for no one is the offer expected to {aim} enough to pay, within the budget."
             )
-        who = (
-            f"{self.considered:,} of {self.rows:,} ({percent(self.considered / max(self.rows, 1))}) to {aim}"
-        )
+        share = self.considered / max(self.rows, 1)
+        who = f"{self.considered:,} of {self.rows:,} ({percent(share)}) to {aim}"
         profit, blind = evaluation.profit * self.scale, evaluation.share_unsupported / evaluation.share_sent
         if self.verdict == "do_not_send":
             return f"Do not send: on held-out rows, sending to {who} loses {(profit * -1).text()}."
@@ -116,7 +112,7 @@ class Summary:
         if self.verdict == "send":
             that = known if blind > _WORTH_A_MENTION else "that"
             return f"Send to {who}: {that} should earn {profit.text()} more than sending nothing."
-        counting = f", counting only {known}" * (blind > _WORTH_A_MENTION)
+        counting = f", counting only {known}" if blind > _WORTH_A_MENTION else ""
         return f"The data cannot show that this pays. Sending to {who} would earn {profit.text()}{counting}."
 
     @property
@@ -128,8 +124,9 @@ class Summary:
             offers = sorted(self.model.offers)
             return f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}. {control}"
         sends = ", ".join(f"{count:,} get offer {offer!r}" for offer, count in plan.sends.items() if count)
-        drawn = f"; {plan.explored:,} of them are drawn at random, for the next experiment"
-        return f"In that plan {sends}{drawn * bool(plan.explored)}. {control}"
+        if plan.explored:
+            sends += f"; {plan.explored:,} of them are drawn at random, for the next experiment"
+        return f"In that plan {sends}. {control}"
 
     @property
     def targeting(self) -> str:
@@ -147,7 +144,7 @@ class Summary:
             return f"Targeting pays: it earns {gain.text()} more than {rival}."
         if gain.low > 0:
             return f"It beats {rival}, by {gain.text()}, but is not shown to beat sending nothing."
-        if evaluation.share_sent > 0.995:
+        if evaluation.share_sent > NEARLY_EVERYONE:
             return "The data cannot show that targeting pays: nearly everyone is chosen."
         return f"The data cannot show that targeting pays: its gain over {rival} is {gain.text()}."
 
@@ -165,14 +162,14 @@ class Summary:
 
     @property
     def withheld(self) -> str | None:
-        return next((own.withheld for own in self.strata.offers.values() if own.withheld), None)
+        return next((offer.withheld for offer in self.strata.offers.values() if offer.withheld), None)
 
     @property
     def spending(self) -> dict[str, Outcome]:
         """The plans whose spend on free riders can be told."""
         offers = self.strata.offers
         plans = {
-            "Everyone" + f" gets {offer}" * (len(offers) > 1): outcome
+            f"Everyone gets {offer}" if len(offers) > 1 else "Everyone": outcome
             for offer, outcome in self.evaluation.blanket.items()
             if not offers[offer].withheld
         }
@@ -193,52 +190,45 @@ class Summary:
 
     def totals(self) -> Block:
         names = {"profit": "Extra profit", "spend": "Spend", "conversions": "Extra conversions"}
-        rows = [(label, *self.total(metric).cells()) for metric, label in names.items()]
+        totals = {label: self.total(metric) for metric, label in names.items()}
         blind = self.evaluation.share_unsupported > _WORTH_A_MENTION * self.evaluation.share_sent
-        notes = ["Profit, conversions and comparisons count only the sends that the log can judge."] * blind
-        return Block(
-            "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, notes
-        )
+        note = "Profit, conversions and comparisons count only the sends that the log can judge."
+        title = "What the plan earns, judged on held-out rows"
+        return tabulated(title, totals, 1, "total", [note] if blind else [])
 
     def gains(self) -> Block:
-        own = self.evaluation
-        rows = [
-            (own.baseline_name(name), *(gain * self.scale).cells()) for name, gain in own.baselines.items()
-        ]
-        return Block("How much more this plan earns than", ("", "difference", "95% interval"), rows)
+        return self.evaluation.gains(self.scale, "difference")
 
     def assumptions(self) -> list[str]:
         """What the figures rest on, that no data can check."""
-        roles, learned = self.campaign.roles, self.evaluation.evaluator.log.assignment.kind != "stated"
+        roles, stated = self.campaign.roles, self.evaluation.evaluator.log.assignment.kind == "stated"
         unit = self.model.layout.roles.unit or roles.unit
+        unconfounded = "Nothing outside those columns affected both who was sent the offer and who bought."
+        separate = f"Rows with different {unit!r} were" if unit else "Each row was"
+        unsampled = "No row was dropped for its outcome."
         return [
             "Every feature, and every column adjusted for, was known before the send.",
-            *["Nothing outside those columns affected both who was sent the offer and who bought."] * learned,
-            *["The stated chances of being sent the offer are the true ones."] * (not learned),
-            f"Rows with different {unit!r} were assigned separately."
-            if unit
-            else "Each row was assigned separately.",
-            f"{roles.weight!r} accounts for all sampling."
-            if roles.weight
-            else "No row was dropped for its outcome.",
-            *["Revenue is logged before the discount."] * bool(roles.revenue),
+            "The stated chances of being sent the offer are the true ones." if stated else unconfounded,
+            f"{separate} assigned separately.",
+            f"{roles.weight!r} accounts for all sampling." if roles.weight else unsampled,
+            *(["Revenue is logged before the discount."] if roles.revenue else []),
             "Purchases within the log's window were not merely brought forward from after it.",
             "One person's offer does not affect another, and people respond next time as in the log.",
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        totals = {metric: plain(self.total(metric)) for metric in ("profit", "spend", "conversions")}
+        totals = {metric: plain(self.total(metric)) for metric in HEADLINE}
         return {
             "verdict": self.verdict,
             "recommendation": f"{self.headline} {self.arms} {self.targeting}",
             "method": self.model.method,
             "features": self.model.features,
             "totals": {"rows": self.rows, "sent": self.sent, **totals},
-            "plan": self.plan.to_dict() if self.plan else None,
+            "plan": plain(self.plan),
             "evaluation": self.evaluation.to_dict(),
             "strata": self.strata.to_dict(),
             "diagnostics": self.diagnostics.to_dict(),
-            "rules": self.rules.to_dict() if self.rules else None,
+            "rules": plain(self.rules),
             "assumptions": self.assumptions(),
             "notices": self.notices,
         }

@@ -185,7 +185,7 @@ class _Writer:
     def label_test(self, condition: Condition) -> exp.Expr:
         """The log's own spellings settle what a database might normalise in another way."""
         column, labels = condition.column, condition.labels
-        forms = _forms([*labels, *values.BLANK * (condition.blank != condition.negated)])
+        forms = _forms([*labels, *(values.BLANK if condition.blank != condition.negated else ())])
         inside = self.among(self.key(column.name, forms), forms)
 
         spellings = dict(zip(column.levels or (), column.spellings or (), strict=False))

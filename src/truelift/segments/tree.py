@@ -6,7 +6,7 @@ import datetime as dt
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -64,29 +64,26 @@ class Condition:
             inside = parsed <= self.seconds / 86_400 + _DAY_ROUNDING
         return (inside != self.negated).fill_null(self.blank).to_numpy()
 
-    def holds_for_bins(self) -> Array:
-        column = self.column
-        if self.cut is None:
-            inside = np.isin(["", "", *(column.levels or [""] * (column.size - 2))], self.labels)
-        else:
-            inside = np.r_[-np.inf, -np.inf, np.asarray(column.edges)] < self.cut
-        passes = inside != self.negated
-        passes[MISSING] = self.blank
-        return passes
+    @cached_property
+    def passing_bins(self) -> Array:
+        """`holds` for the least value of each of the column's bins. A rare label is none of those named."""
+        if self.column.edges is None:
+            return self.holds(pl.Series([None, "", *(self.column.levels or ())], dtype=pl.String))
+        return self.holds(pl.Series([None, -math.inf, *np.nextafter(self.column.edges, math.inf).tolist()]))
 
     def __str__(self) -> str:
         name, kind = self.column.name, self.column.kind
         if self.cut is None and not self.labels:
             return f"{name} is {'' if self.blank else 'not '}blank"
         if self.cut is None:
-            text = f"{name} is {'not ' * self.negated}{' or '.join(self.labels)}"
+            text = f"{name} is {'not ' if self.negated else ''}{' or '.join(self.labels)}"
         elif self.is_flag:
             text = f"{name} is {'yes' if self.negated else 'no'}"
         else:
             cut = str(self.moment).removesuffix(" 00:00:00") if kind == "date" else str(self.cut)
-            relation = ">" if self.negated else "<="
-            text = f"{'days since ' * (kind == 'age')}{name} {relation} {cut.removesuffix('.0')}"
-        return text + " (or blank)" * bool(self.blank and np.asarray(self.column.shares)[MISSING])
+            subject = f"days since {name}" if kind == "age" else name
+            text = f"{subject} {'>' if self.negated else '<='} {cut.removesuffix('.0')}"
+        return f"{text} (or blank)" if self.blank and np.asarray(self.column.shares)[MISSING] else text
 
 
 @dataclass(frozen=True)
@@ -102,22 +99,21 @@ class Segment:
 
     def simplified(self) -> Segment:
         """Without conditions that a later one makes needless."""
-        own = self.conditions
 
         def implied(wide: Condition, narrow: Condition) -> bool:
             alike = wide.column is narrow.column and wide.negated == narrow.negated
-            return alike and bool((wide.holds_for_bins() >= narrow.holds_for_bins()).all())
+            return alike and bool((wide.passing_bins >= narrow.passing_bins).all())
 
-        return replace(
-            self,
-            conditions=tuple(c for i, c in enumerate(own) if not any(implied(c, d) for d in own[i + 1 :])),
-        )
+        needed: list[Condition] = []
+        for condition in self.conditions:
+            needed = [earlier for earlier in needed if not implied(earlier, condition)] + [condition]
+        return replace(self, conditions=tuple(needed))
 
     def among(self, columns: Sequence[Column], bins: Array) -> Array:
         places = {column.name: place for place, column in enumerate(columns)}
         inside = np.ones(len(bins), bool)
         for condition in self.conditions:
-            inside &= condition.holds_for_bins()[bins[:, places[condition.column.name]]]
+            inside &= condition.passing_bins.take(bins[:, places[condition.column.name]])
         return inside
 
 
@@ -182,7 +178,7 @@ def grow(
         if condition is None or gain <= _LEAST_GAIN * spread + 1e-20:
             yield Segment(conditions, float(people[rows].sum() / people.sum()))
             return
-        inside = condition.holds_for_bins()[bins[rows, place]]
+        inside = condition.passing_bins[bins[rows, place]]
         yield from leaves(rows[inside], (*conditions, condition))
         yield from leaves(rows[~inside], (*conditions, condition.opposite()))
 
@@ -210,36 +206,25 @@ def _splits(
         return
     seen = np.flatnonzero(counts[OTHER + 1 :]) + OTHER + 1
     order = seen[(sums[seen].sum(axis=1) / counts[seen]).argsort()]
-    options: list[Any] = [(*found, own) for own in (order, order[::-1]) for found in best(own)]
+    options = [(*found, ranked) for ranked in (order, order[::-1]) for found in best(ranked)]
     # Of two ways to say one split, the one that names fewer labels.
-    gain, taken, blank, own = max(options, key=lambda option: option[0] * (1 - 1e-9 * option[1]))
-    yield (
-        gain,
-        Condition(
-            column,
-            None,
-            tuple(sorted((column.levels or [])[b - OTHER - 1] for b in own[:taken])),
-            blank=blank,
-        ),
-    )
+    gain, taken, blank, ranked = max(options, key=lambda option: option[0] * (1 - 1e-9 * option[1]))
+    labels = sorted((column.levels or [])[place - OTHER - 1] for place in ranked[:taken])
+    yield gain, Condition(column, None, tuple(labels), blank=blank)
 
 
 def _is_whole(column: Column) -> bool:
     """Whether the log held only whole numbers. Edges lie midway between its values."""
-    return bool((np.asarray(column.edges) % 0.5 == 0).all()) and all(
-        end % 1 == 0 for end in column.span or ()
-    )
+    whole_ends = all(end % 1 == 0 for end in column.span or ())
+    return whole_ends and bool((np.asarray(column.edges) % 0.5 == 0).all())
 
 
 def _readable(column: Column, place: int) -> float:
     """The roundest number that splits the bins as this edge does."""
     edges = np.asarray(column.edges)
     high = float(edges[place])
-    low = (
-        float(edges[place - 1])
-        if place
-        else high - (edges[1] - high if len(edges) > 1 else max(abs(high), 1))
-    )
+    first_width = edges[1] - high if len(edges) > 1 else max(abs(high), 1)
+    low = float(edges[place - 1]) if place else high - first_width
     if column.size < 200:  # Each bin is one value, and the cut must not pass under it.
         if _is_whole(column) and math.floor(high) > low:
             return math.floor(high)
