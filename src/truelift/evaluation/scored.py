@@ -143,7 +143,7 @@ class ScoredLog:
             propensity = pack(**{PROPENSITY: np.asarray(adjusted.propensity)})
             return frame.with_columns(*pack_means(predicted), *scores, *propensity, comparable)
 
-        shards = study.log.shards.map(score)
+        shards = study.log.shards.map(lambda frame: pl.concat(map(score, [*_slices(frame)] or [frame])))
         if study.log.clustered:
             shards = shards.regroup(CLUSTER).map(lambda frame: frame.sort(CLUSTER, KEY))
         degrees = _degrees_of_freedom(study.log.rows) if study.log.clustered else None
