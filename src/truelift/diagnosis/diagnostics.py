@@ -215,21 +215,19 @@ def _overlap(log: ScoredLog) -> Overlap:
 
 
 def _calibration(log: ScoredLog) -> list[CalibrationBin]:
-    """By decile of predicted uplift, merging any that has too few rows of an arm to compare."""
+    """By decile of the best offer's predicted uplift, merging any with too few rows of an arm."""
 
-    def best(batch: Batch) -> tuple[Array, Array]:
-        uplift = batch.predicted.uplift
-        return uplift.argmax(axis=1) + 1, uplift.max(axis=1)
-
-    cuts = log.sample.fold_quantiles(best(log.sample)[1], np.arange(1, 10) / 10)
+    cuts = log.sample.fold_quantiles(log.sample.predicted.uplift.max(axis=1), np.arange(1, 10) / 10)
 
     def scores(batch: Batch) -> Columns:
-        offer, predicted = best(batch)
+        uplift = batch.predicted.uplift
+        offer, predicted = uplift.argmax(axis=1) + 1, uplift.max(axis=1)
         observed, arm = of_offer(batch.scores.uplift, offer), batch.rows.arm
         return {"predicted": predicted, "observed": observed, "sent": arm == offer, "unsent": arm == 0}
 
     def decile(batch: Batch) -> Array:
-        return (best(batch)[1] > cuts.take(batch.rows.fold, axis=1)).sum(axis=0, dtype=np.uint8)
+        passed = batch.predicted.uplift.max(axis=1) > cuts.take(batch.rows.fold, axis=1)
+        return passed.sum(axis=0, dtype=np.uint8)
 
     def enough(moments: Moments) -> bool:
         smaller_arm = min(moments.mean(arm).estimate for arm in ("sent", "unsent"))

@@ -120,7 +120,7 @@ class Steps(NamedTuple):
 
 def cluster_starts(cluster: Array) -> Array:
     """The first row of each cluster, where a cluster's rows are next to each other."""
-    return np.flatnonzero(np.r_[len(cluster) > 0, cluster[1:] != cluster[:-1]])
+    return np.flatnonzero(np.concatenate([[len(cluster) > 0], cluster[1:] != cluster[:-1]]))
 
 
 @dataclass(frozen=True)
