@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Block:
     title: str
     header: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
-    notes: Sequence[str] = field(default_factory=tuple)
+    notes: Sequence[str] = ()
 
     def text(self) -> str:
         table = [[printable(cell) for cell in row] for row in (self.header, *self.rows) if row]
@@ -64,8 +64,5 @@ def figure(value: float) -> str:
 
 def percent(value: float) -> str:
     """To a tenth of a point, or to two significant digits where that is finer."""
-    return (
-        f"{value:.1%}"
-        if not 1e-9 < abs(value) < 0.00995
-        else f"{value:.{-1 - math.floor(math.log10(abs(value)))}%}"
-    )
+    decimals = -1 - math.floor(math.log10(abs(value))) if 1e-9 < abs(value) < 0.00995 else 1
+    return f"{value:.{decimals}%}"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 Step: TypeAlias = Callable[[int], None]
@@ -24,10 +24,11 @@ _LISTS = {"ignore", "features", "adjust_for", "offers"}
 _RENAMED = {"offer": "offers", "label": "labels", "budget": "share", "score": "scores", "send": "sends"}
 _HOMES = dict.fromkeys(("encoding", "separator", "decimal", "date_order", "sheet"), "Reading")
 _HOMES |= dict.fromkeys(("share", "spend", "per_user", "min_roi", "overspend_risk"), "Budget")
+_CHOICES = "min|max|learn|dmy|mdy|today|click|redemption|exposure|COLUMN"
 _QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"
 _FLAG = re.compile(
     rf"{_QUOTED}|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
-    rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:min|max|learn|dmy|mdy|today)\b|\w+=\w+))?"
+    rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:{_CHOICES})\b|\w+=\w+))?"
 )
 
 
@@ -42,18 +43,30 @@ def _as_argument(found: re.Match[str]) -> str:
     name, value = _RENAMED.get(found["flag"], found["flag"].replace("-", "_")), found["value"] or ""
     if name in _SWITCHES:
         value = "True"
+    elif value == "COLUMN":
+        value = "..."
     elif name in _LISTS and value:
         value = repr([part for part in value.strip("'\"").split(",") if part])
     elif "=" in value and value[0] not in "'\"":
-        value = "{{{!r}: {}}}".format(*value.split("="))
+        key, amount = value.split("=")
+        value = f"{{{key!r}: {amount}}}"
     elif value.isalpha() or value.endswith("%"):
         value = repr(value)
-    argument = f"{name}={value or '...'}"
-    return f"{_HOMES[name]}({argument})" if name in _HOMES else argument if value else f"`{name}`"
+    if name in _HOMES:
+        return f"{_HOMES[name]}({name}={value or '...'})"
+    return f"{name}={value}" if value else f"`{name}`"
 
 
 class InputError(ValueError):
-    """A fault in the user's data or settings. The message names the cause and the fix."""
+    """A fault in the user's data or settings. The message names the cause and the fix.
+
+    Examples:
+        >>> try:
+        ...     tl.Reading(date_order="ymd")
+        ... except tl.InputError as error:
+        ...     print(error)
+        Reading(date_order=...) must be dmy or mdy...
+    """
 
     def __str__(self) -> str:
         return worded(super().__str__())
@@ -72,8 +85,9 @@ def notice(message: str) -> None:
 @contextmanager
 def listening() -> Iterator[list[str]]:
     """Collect the notices of one job, and give each only once."""
-    heard = _heard.get()
-    token = _heard.set(heard := [] if heard is None else heard)
+    outer = _heard.get()
+    heard = [] if outer is None else outer
+    token = _heard.set(heard)
     try:
         yield heard
     finally:
@@ -95,7 +109,7 @@ def counted(count: int, noun: str = "row") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def expect(value: Any, kind: type[T], fix: str) -> T:
+def expect(value: object, kind: type[T], fix: str) -> T:
     """An argument, if it is of the right kind."""
     if not isinstance(value, kind):
         got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__

@@ -118,9 +118,9 @@ def write_text(path: PathLike, text: str) -> None:
         file.write(text.encode())
 
 
-def refuse_overwrite(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
-    """Stop where writing an output would destroy an input."""
-    sources = [path for source in inputs if (path := Path(source).expanduser()).exists()]
-    for output in (Path(path).expanduser() for path in outputs):
+def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Stop where writing an output would destroy an input. None is a path that was not given."""
+    sources = [path for source in filter(None, inputs) if (path := Path(source).expanduser()).exists()]
+    for output in (Path(path).expanduser() for path in outputs if path):
         if output.exists() and any(output.samefile(source) for source in sources):
             raise InputError(f"{output} is also an input. Choose another path for the output.")

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+Task = TypeVar("Task")
 T = TypeVar("T")
 
 _lock, _limit, _users = threading.Lock(), ExitStack(), 0
@@ -18,9 +19,9 @@ _lock, _limit, _users = threading.Lock(), ExitStack(), 0
 
 def cores() -> int:
     """The cores to use. `OMP_NUM_THREADS` lowers it, as it does for the libraries underneath."""
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(own, int(limit)) if limit.isdigit() and int(limit) else own
+    return min(available, int(limit)) if limit.isdigit() and int(limit) else available
 
 
 @cache
@@ -47,7 +48,7 @@ def _one_blas_thread() -> Iterator[None]:
                 _limit.close()
 
 
-def ahead(work: Callable[[Any], T], tasks: Iterable[Any], threads: int) -> Iterator[T]:
+def ahead(work: Callable[[Task], T], tasks: Iterable[Task], threads: int) -> Iterator[T]:
     """The results in order, with only as many under way as keep the threads busy."""
     pool, running = ThreadPoolExecutor(threads), deque[Future[T]]()
     try:
@@ -61,6 +62,6 @@ def ahead(work: Callable[[Any], T], tasks: Iterable[Any], threads: int) -> Itera
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_parallel(work: Callable[[Any], T], tasks: Iterable[Any], threads: int | None = None) -> list[T]:
+def in_parallel(work: Callable[[Task], T], tasks: Iterable[Task], threads: int | None = None) -> list[T]:
     with _one_blas_thread():
         return list(ahead(work, tasks, threads or cores()))

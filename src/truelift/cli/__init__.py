@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from truelift.display import printable
 from truelift.feedback import InputError, on_command_line
 
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
@@ -29,8 +30,6 @@ def main() -> None:
             # A glob is one table here, so it must arrive whole.
             app(prog_name="truelift", windows_expand_args=False)
     except InputError as error:
-        from truelift.display import printable
-
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:

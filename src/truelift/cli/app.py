@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 import json
 import logging
 import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated, Protocol
 
 import typer
 
 import truelift
 from truelift import feedback
+from truelift.cli.flags import FileFlags
+from truelift.display import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -47,30 +49,23 @@ def _about(
     """Who should get an incentive, and what it really earns."""
 
 
+class Printable(Protocol):
+    def to_dict(self) -> Mapping[str, object]: ...
+
+
 def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Register a command. A parameter whose type is a dataclass stands for all of its flags."""
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        own = inspect.signature(function).parameters.values()
-        groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
-        flags = {name: inspect.signature(group).parameters for name, group in groups.items()}
-        flat = [
-            q.replace(kind=q.KEYWORD_ONLY)
-            for p in own
-            for q in (flags[p.name].values() if p.name in flags else [p])
-        ]
-
         @wraps(function)
-        def call(**given: Any) -> None:
-            built = {
-                name: group(**{flag: given.pop(flag) for flag in flags[name]})
-                for name, group in groups.items()
-            }
+        def call(**given: object) -> None:
             with feedback.listening(), _terminal():
-                function(**given, **built)
+                _call(function, given)
 
-        call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-        call.__annotations__ = {p.name: p.annotation for p in flat}
+        # The flags for awkward files are seldom needed, so the help lists them last.
+        flags = sorted(_flags(function), key=lambda flag: hasattr(FileFlags, flag.name))
+        call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+        call.__annotations__ = {flag.name: flag.annotation for flag in flags}
         lines = textwrap.wrap(f"truelift {example}", 84, break_on_hyphens=False)
         app.command(epilog="\b\nExample:\n  " + " \\\n      ".join(lines))(call)
         return function
@@ -78,19 +73,34 @@ def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]
     return register
 
 
-def show(result: Any, as_json: bool = False) -> None:
+def _flags(function: Callable[..., object]) -> Iterator[inspect.Parameter]:
+    for parameter in inspect.signature(function).parameters.values():
+        if is_dataclass(group := parameter.annotation) and callable(group):
+            yield from _flags(group)
+        else:
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+
+
+def _call(function: Callable[..., object], given: Mapping[str, object]) -> object:
+    """Call a command, or build a group, from the values of all the flags."""
+    kinds = {name: parameter.annotation for name, parameter in inspect.signature(function).parameters.items()}
+    groups = {
+        name: _call(kind, given) for name, kind in kinds.items() if is_dataclass(kind) and callable(kind)
+    }
+    return function(**groups, **{name: given[name] for name in kinds if name not in groups})
+
+
+def show(result: Printable, as_json: bool) -> None:
     """Results go to standard output."""
     print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
 
 
 def wrote(*paths: object) -> None:
-    print(f"Wrote {', '.join(map(str, paths))}", file=sys.stderr)
+    print(f"Wrote {', '.join(str(path) for path in paths if path)}", file=sys.stderr)
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from truelift.display import printable
-
         print(f"Note: {printable(record.getMessage())}", file=sys.stderr)
 
 

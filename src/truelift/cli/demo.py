@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 import truelift as tl
-from truelift.cli.app import show, wrote
+from truelift.cli.app import wrote
 from truelift.display import Block, figure, percent
 from truelift.evaluation.moments import shown
 from truelift.files import together
@@ -31,9 +31,7 @@ def run_demo(out: Path) -> None:
     rows = [(name, *summary.total(name).cells(), figure(truth[sent].sum())) for name, truth in truths.items()]
     for name, shares in identify(shop.log_truth.means()).items():
         rows.append((name, *shown(summary.strata.strata[name], percent), percent(shares.mean())))
-    print(f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20.\n")
-    show(result)
-    print(
-        "\n" + Block("Beside the simulation's truth", ("", "estimate", "95% interval", "truth"), rows).text()
-    )
+    beside = Block("Beside the simulation's truth", ("", "estimate", "95% interval", "truth"), rows)
+    opening = f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20."
+    print(opening, result, beside.text(), sep="\n\n")
     wrote(out / "report.html", out / "send-list.csv", "and the simulated log.csv and customers.csv")

@@ -1,5 +1,6 @@
 """The groups of flags that commands share, and the library objects that they stand for."""
 
+import csv
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from truelift.models.model import Model
 
 
-def flag(metavar: str, help: str, *names: str) -> Any:
+def flag(metavar: str, help: str, *names: str) -> object:
     return Option(*names, metavar=metavar, help=help, show_default=False)
 
 
@@ -28,13 +29,10 @@ OutTable = Annotated[Path, flag("FILE", "A .csv, .tsv, .csv.gz, .parquet or .xls
 Seed = Annotated[int, flag("N", "The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Texts = list[str] | None
-AdjustFor = Annotated[Texts, flag("A,B", "Known before the send and adjusted for, but never targeted on.")]
-Cluster = Annotated[str | None, flag("COL", "The unit that was randomised, such as a store.")]
-Weight = Annotated[str | None, flag("COL", "How many people each row stands for.")]
+Arguments = dict[str, Any]  # Keywords on their way to the library, which checks them.
+Reuse = Annotated[Path | None, flag("FILE", "Reuse a fitted model.")]
 AcceptShift = Annotated[bool, Option("--accept-shift", help="Go on with an audience that looks broken.")]
 AudienceAsOf = Annotated[str | None, flag("COL|DATE", "The audience's own --as-of.")]
-AsOf = Annotated[str | None, flag("COL|DATE", "Date features become ages at this time.")]
-Ignore = Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")]
 
 
 def number(text: str, name: str) -> float:
@@ -44,23 +42,23 @@ def number(text: str, name: str) -> float:
             raise ValueError
         return float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
-        raise InputError(
-            f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}."
-            + " For money, use --spend." * (name == "--budget")
-        ) from None
+        hint = " For money, use --spend." if name == "--budget" else ""
+        raise InputError(f"{name} must be a plain number, such as 2500 or 0.5; got {text!r}.{hint}") from None
 
 
-def optional(text: str | None, name: str) -> float | None:
-    return None if text is None else number(text, name)
+def numbers(**texts: str | None) -> Arguments:
+    """The values of those flags that were given."""
+    given = {name: text for name, text in texts.items() if text is not None}
+    return {name: number(text, f"--{name.replace('_', '-')}") for name, text in given.items()}
 
 
-def names(text: str | None) -> list[str]:
-    import csv
+def names(*texts: str | None) -> list[str]:
+    """The names in some comma-separated lists."""
+    fields = next(csv.reader([",".join(filter(None, texts))]), [])
+    return [name.strip() for name in fields if name.strip()]
 
-    return [name.strip() for name in next(csv.reader([text or ""]), []) if name.strip()]
 
-
-def check_table(out: Path, *inputs: Path) -> None:
+def check_table(out: Path, *inputs: Path | None) -> None:
     """Before any long work."""
     from truelift.tables.writing import check_format
 
@@ -96,8 +94,25 @@ class FileFlags:
         return tl.Reading(**vars(self) | {"separator": "\t" if self.separator == "\\t" else self.separator})
 
 
+@dataclass
+class DesignFlags:
+    """How a log differs from a coin toss with one row a person."""
+
+    ignore: Annotated[Texts, flag("A,B", "Leave these out, such as anything recorded after the send.")] = None
+    adjust_for: Annotated[
+        Texts, flag("A,B", "Known before the send and adjusted for, but never targeted on.")
+    ] = None
+    cluster: Annotated[str | None, flag("COL", "The unit that was randomised, such as a store.")] = None
+    weight: Annotated[str | None, flag("COL", "How many people each row stands for.")] = None
+    as_of: Annotated[str | None, flag("COL|DATE", "Date features become ages at this time.")] = None
+
+    def roles(self) -> Arguments:
+        return vars(self) | {name: names(*getattr(self, name) or ()) for name in ("ignore", "adjust_for")}
+
+
 @dataclass(kw_only=True)
-class RoleFlags:
+class CampaignFlags:
+    log: Log
     treatment: Annotated[str, flag("COL", "What each row was sent.")]
     outcome: Annotated[str, flag("COL", "Whether it bought.")]
     engagement: Annotated[str | None, flag("COL", "Whether it took the offer up.")] = None
@@ -110,11 +125,7 @@ class RoleFlags:
     user: Annotated[str | None, flag("COL", "A user id to learn from.")] = None
     item: Annotated[str | None, flag("COL", "An item id to learn from.")] = None
     features: Annotated[str | None, flag("A,B", "Learn from these only. Default: all other columns.")] = None
-    ignore: Ignore = None
-    adjust_for: AdjustFor = None
-    cluster: Cluster = None
-    weight: Weight = None
-    as_of: AsOf = None
+    design: DesignFlags
     user_features: Annotated[str | None, flag("A,B", "Features of the user, for two towers.")] = None
     item_features: Annotated[str | None, flag("A,B", "Features of the item, for two towers.")] = None
     propensity: Annotated[
@@ -123,118 +134,111 @@ class RoleFlags:
     blank_as_zero: Annotated[
         bool, Option("--blank-as-zero", help="Read a blank outcome or engagement as no.")
     ] = False
+    files: FileFlags
 
-    def campaign(self, log: Path, files: FileFlags) -> "tl.Campaign":
-        given: dict[str, Any] = vars(self) | {
+    def campaign(self) -> "tl.Campaign":
+        roles = {name: value for name, value in vars(self).items() if name not in ("design", "files")}
+        roles |= self.design.roles() | {
+            "offers": roles.pop("offer") or (),
             "features": None if self.features is None else names(self.features),
-            "ignore": names(",".join(self.ignore or ())),
-            "adjust_for": names(",".join(self.adjust_for or ())),
             "user_features": names(self.user_features),
             "item_features": names(self.item_features),
-            "propensity": _propensity(self.propensity),
+            "propensity": per_offer(self.propensity, "--propensity", shares=True),
         }
-        return tl.Campaign(log, offers=given.pop("offer") or (), reading=files.reading(), **given)
-
-
-def _propensity(texts: Texts) -> Any:
-    return per_offer(texts, "--propensity", shares=True)
-
-
-@dataclass
-class LaterLogFlags:
-    """A log for a fitted model has the model's roles, but may have been assigned in another way."""
-
-    propensity: Annotated[
-        Texts, flag("[ARM=]NUMBER|COL|learn", "This log's chance of a send. Default: as in fit.")
-    ] = None
-
-    treatment: Annotated[str | None, flag("COL", "This log's treatment column. Default: as in fit.")] = None
-    control: Annotated[str | None, flag("VALUE", "Its arm that got no offer.")] = None
-    positive: Annotated[str | None, flag("VALUE", "Its outcome's label that means yes.")] = None
-    ignore: Ignore = None
-    adjust_for: AdjustFor = None
-    cluster: Cluster = None
-    weight: Weight = None
-    as_of: AsOf = None
-
-    def campaign(self, model: "Model", log: Path, files: FileFlags) -> "tl.Campaign":
-        roles = model.layout.roles
-        if self.treatment:
-            roles = replace(roles, treatment=self.treatment, control=None, offers=(), propensity=None)
-        if self.control is not None:
-            roles = replace(roles, control=self.control)
-        if self.propensity:
-            roles = replace(
-                roles, propensity=None if self.propensity == ["learn"] else _propensity(self.propensity)
-            )
-        if self.adjust_for is not None:
-            roles = replace(roles, adjust_for=names(",".join(self.adjust_for)))
-        if self.ignore and roles.features is None:
-            roles = replace(roles, ignore=[*roles.ignore, *names(",".join(self.ignore))])
-        model.at(self.as_of)
-        flags = {name: getattr(self, name) for name in ("positive", "cluster", "weight", "as_of")}
-        given: dict[str, Any] = {name: value or None for name, value in flags.items() if value is not None}
-        return tl.Campaign.like(log, replace(roles, **given), files.reading())
+        return tl.Campaign(**roles, reading=self.files.reading())
 
 
 @dataclass
 class AudienceFlags:
+    files: FileFlags
     as_of: Annotated[str | None, flag("COL|DATE", "Count the audience's ages from this time.")] = None
     accept_shift: AcceptShift = False
 
+    def options(self) -> Arguments:
+        return {"as_of": self.as_of, "accept_shift": self.accept_shift, "reading": self.files.reading()}
+
 
 @dataclass(kw_only=True)
-class MoneyFlags:
+class TermsFlags:
+    """What the offer earns and costs, and the budget."""
+
     incentive: Annotated[
         str, flag("coupon|cash", "Paid on an engaged purchase (default), or on engagement.")
     ] = "coupon"
     margin: Annotated[str, flag("NUMBER|COL|%", "The gross profit of a sale, before the offer.")]
     cost: Annotated[Texts, flag("[ARM=]NUMBER|COL|%", "The offer's face value. Default: 0.")] = None
     send_cost: Annotated[Texts, flag("[ARM=]NUMBER|COL", "What every send costs. Default: 0.")] = None
-
-    def terms(self) -> "Incentive":
-        if self.incentive not in ("coupon", "cash"):
-            raise InputError(f"--incentive must be coupon or cash; got {self.incentive!r}.")
-        return (tl.Coupon if self.incentive == "coupon" else tl.Cash)(
-            margin=number_or_column(self.margin),
-            cost=per_offer(self.cost, "--cost") or 0.0,
-            send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
-        )
-
-
-@dataclass
-class BudgetFlags:
     budget: Annotated[str | None, flag("30%|5000", "At most this share, or this many, of the rows.")] = None
     spend: Annotated[str | None, flag("AMOUNT", "At most this much expected spend.")] = None
     per_user: Annotated[int | None, flag("N", "At most this many offers to one user.")] = None
     min_roi: Annotated[str | None, flag("NUMBER", "The least profit over spend of any send.")] = None
     overspend_risk: Annotated[str | None, flag("5%", "Hold the chance of exceeding --spend to this.")] = None
 
-    def limits(self) -> "tl.Budget":
-        size: Any = optional(self.budget, "--budget")
-        if self.budget and "%" not in self.budget and "." in self.budget and size <= 1:
-            raise InputError(
-                f"--budget {self.budget} could be a share of the rows or a count of them. Write "
-                f"{100 * size:g}% for the share, or a whole number for the count."
-            )
+    def parsed(self) -> "tuple[Incentive, tl.Budget]":
+        if self.incentive not in ("coupon", "cash"):
+            raise InputError(f"--incentive must be coupon or cash; got {self.incentive!r}.")
+        incentive = (tl.Coupon if self.incentive == "coupon" else tl.Cash)(
+            margin=number_or_column(self.margin),
+            cost=per_offer(self.cost, "--cost") or 0.0,
+            send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
+        )
         if "%" in (self.spend or ""):
             raise InputError("--spend is an amount of money. For a share of the rows, use --budget.")
-        return tl.Budget(
-            **{"share" if "%" in (self.budget or "") else "count": size},
-            spend=optional(self.spend, "--spend"),
-            per_user=self.per_user,
-            min_roi=optional(self.min_roi, "--min-roi"),
-            overspend_risk=optional(self.overspend_risk, "--overspend-risk"),
-        )
+        limits = numbers(spend=self.spend, min_roi=self.min_roi, overspend_risk=self.overspend_risk)
+        if self.budget is not None:
+            size, is_share = number(self.budget, "--budget"), "%" in self.budget
+            if not is_share and "." in self.budget and size <= 1:
+                raise InputError(
+                    f"--budget {self.budget} could be a share of the rows or a count of them. Write "
+                    f"{100 * size:g}% for the share, or a whole number for the count."
+                )
+            limits["share" if is_share else "count"] = size
+        return incentive, tl.Budget(**limits, per_user=self.per_user)
+
+
+@dataclass(kw_only=True)
+class EvaluationFlags:
+    """A plan, and a log to judge it on. That has the model's roles, but may have been assigned otherwise."""
+
+    model: ModelFile
+    log: Log
+    terms: TermsFlags
+    propensity: Annotated[
+        Texts, flag("[ARM=]NUMBER|COL|learn", "This log's chance of a send. Default: as in fit.")
+    ] = None
+    treatment: Annotated[str | None, flag("COL", "This log's treatment column. Default: as in fit.")] = None
+    control: Annotated[str | None, flag("VALUE", "Its arm that got no offer.")] = None
+    positive: Annotated[str | None, flag("VALUE", "Its outcome's label that means yes.")] = None
+    design: DesignFlags
+    files: FileFlags
+    seed: Seed = 0
+
+    def parsed(self) -> "tuple[Model, tl.Campaign, Incentive, tl.Budget]":
+        model = tl.load(self.model)
+        model.at(self.design.as_of)
+        roles, design = model.layout.roles, self.design.roles()
+        flags = vars(self.design) | {"positive": self.positive}
+        # A role that is given as '' is dropped.
+        changed: Arguments = {name: value or None for name, value in flags.items() if value is not None}
+        if self.treatment:
+            changed |= {"treatment": self.treatment, "control": None, "offers": (), "propensity": None}
+        if self.control is not None:
+            changed["control"] = self.control
+        if self.propensity:
+            stated = None if self.propensity == ["learn"] else self.propensity
+            changed["propensity"] = per_offer(stated, "--propensity", shares=True)
+        if self.design.adjust_for is not None:
+            changed["adjust_for"] = design["adjust_for"]
+        if changed.pop("ignore", None) and roles.features is None:
+            changed["ignore"] = [*roles.ignore, *design["ignore"]]
+        campaign = tl.Campaign.like(self.log, replace(roles, **changed), self.files.reading())
+        return model, campaign, *self.terms.parsed()
 
 
 @dataclass
 class ExperimentFlags:
     holdout: Annotated[str, flag("5%", "Send nothing to this share of rows, at random.")] = "0"
     explore: Annotated[str, flag("5%", "Send a random offer to this share of rows.")] = "0"
-
-    def shares(self) -> dict[str, Any]:
-        return {name: number(text, f"--{name}") for name, text in vars(self).items()}
 
 
 @dataclass
@@ -243,7 +247,6 @@ class MethodFlags:
         str, flag("NAME", "auto (default), cf-mtl, gci, cf-or, cf-ips, cf-dr, naive, or, ips or dr.")
     ] = "auto"
     effort: Annotated[str | None, flag("fast|normal|thorough", "For auto: trade time for accuracy.")] = None
-
     learner: Annotated[
         str | None, flag("lightgbm|ncf", "The regression under the OR, IPS and DR methods.")
     ] = None
@@ -258,5 +261,5 @@ class MethodFlags:
         from truelift.models.fitting import method_named
 
         weights = [number(weight, "--term-weights") for weight in names(self.term_weights)]
-        settings: dict[str, Any] = vars(self) | {"term_weights": weights or None}
+        settings: Arguments = vars(self) | {"term_weights": weights or None}
         return method_named(settings.pop("method"), **settings)

@@ -22,14 +22,11 @@ def demo(out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("
 
 @command(f"run {_ROLES} {_TERMS} --audience customers.csv --out results")
 def run(
-    log: f.Log,
-    roles: f.RoleFlags,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
+    roles: f.CampaignFlags,
+    terms: f.TermsFlags,
     out: Annotated[Path, f.flag("DIR", "Gets the model, report, summary and send list.")],
     method: f.MethodFlags,
     experiment: f.ExperimentFlags,
-    files: f.FileFlags,
     audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
     audience_as_of: f.AudienceAsOf = None,
     accept_shift: f.AcceptShift = False,
@@ -38,12 +35,12 @@ def run(
     """The main job: a send list, its proven profit and a report."""
     from truelift.job import OUTPUTS
 
-    terms, limits, chosen, shares = (money.terms(), budget.limits(), method.chosen(), experiment.shares())
-    refuse_overwrite([out, *(out / name for name in OUTPUTS)], [log, audience or log])
+    (incentive, budget), chosen, shares = terms.parsed(), method.chosen(), f.numbers(**vars(experiment))
+    refuse_overwrite([out, *(out / name for name in OUTPUTS)], [roles.log, audience])
     result = tl.run(
-        roles.campaign(log, files),
-        terms,
-        limits,
+        roles.campaign(),
+        incentive,
+        budget,
         audience=audience,
         method=chosen,
         audience_as_of=audience_as_of,
@@ -52,47 +49,41 @@ def run(
         **shares,
     )
     result.save(out)
-    show(result)
+    print(result)
     wrote(*(out / name for name in OUTPUTS))
 
 
 @command(f"fit {_ROLES} --out model.truelift")
 def fit(
-    log: f.Log,
-    roles: f.RoleFlags,
+    roles: f.CampaignFlags,
     out: Annotated[Path, f.flag("MODEL", "The model file to write.")],
     method: f.MethodFlags,
-    files: f.FileFlags,
     seed: f.Seed = 0,
 ) -> None:
     """Learn how people respond, and save the model."""
-    chosen, campaign = method.chosen(), roles.campaign(log, files)
+    chosen, campaign = method.chosen(), roles.campaign()
     refuse_overwrite([out], campaign.table.paths)
     model = tl.fit(campaign, chosen, seed=seed)
     model.save(out)
-    show(model)
+    print(model)
     wrote(out)
 
 
 @command("score model.truelift customers.csv --out scores.csv")
-def score(
-    model: f.ModelFile, audience: f.Audience, out: f.OutTable, shift: f.AudienceFlags, files: f.FileFlags
-) -> None:
+def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, reading: f.AudienceFlags) -> None:
     """Each row's strata, uplift and rates."""
     f.check_table(out, model, audience)
-    tl.score(tl.load(model), audience, out=out, reading=files.reading(), **vars(shift))
+    tl.score(tl.load(model), audience, out=out, **reading.options())
     wrote(out)
 
 
 @command(f"plan model.truelift customers.csv {_TERMS} --out plan.csv")
 def plan(
     model: f.ModelFile,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
+    terms: f.TermsFlags,
     out: f.OutTable,
     experiment: f.ExperimentFlags,
-    shift: f.AudienceFlags,
-    files: f.FileFlags,
+    reading: f.AudienceFlags,
     audience: Annotated[Path | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
     users: Annotated[
         Path | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")
@@ -103,16 +94,12 @@ def plan(
     as_json: f.Json = False,
 ) -> None:
     """Choose who gets which offer, within a budget."""
-    f.check_table(out, *filter(None, [model, audience, users, items]))
-    terms, limits, shares, reading = (money.terms(), budget.limits(), experiment.shares(), files.reading())
+    f.check_table(out, model, audience, users, items)
+    (incentive, budget), shares, options = terms.parsed(), f.numbers(**vars(experiment)), reading.options()
     if audience and not (users or items):
-        chosen = tl.plan(
-            tl.load(model), audience, terms, limits, seed=seed, reading=reading, **shares, **vars(shift)
-        )
+        chosen = tl.plan(tl.load(model), audience, incentive, budget, seed=seed, **shares, **options)
     elif users and items and not (audience or any(shares.values())):
-        chosen = tl.plan_pairs(
-            tl.load(model), users, items, terms, limits, seed=seed, reading=reading, **vars(shift)
-        )
+        chosen = tl.plan_pairs(tl.load(model), users, items, incentive, budget, seed=seed, **options)
     else:
         raise tl.InputError("Give an AUDIENCE, or else --users and --items without --holdout or --explore.")
     with together():
@@ -121,7 +108,7 @@ def plan(
             chosen.freeze().save(freeze)
         chosen.save(out)
     show(chosen, as_json)
-    wrote(*filter(None, [out, freeze]))
+    wrote(out, freeze)
 
 
 @command("decide offer.policy arrivals.csv --out decisions.csv")
@@ -129,62 +116,38 @@ def decide(
     policy: Annotated[Path, f.Argument(metavar="POLICY", help="A file written by plan --freeze.")],
     audience: f.Audience,
     out: f.OutTable,
-    shift: f.AudienceFlags,
-    files: f.FileFlags,
+    reading: f.AudienceFlags,
 ) -> None:
     """Decide on each row by itself, with a frozen policy."""
     f.check_table(out, policy, audience)
-    tl.load_policy(policy).apply(audience, out=out, reading=files.reading(), **vars(shift))
+    tl.load_policy(policy).apply(audience, out=out, **reading.options())
     wrote(out)
 
 
 @command(f"evaluate model.truelift log.csv {_TERMS}")
-def evaluate(
-    model: f.ModelFile,
-    log: f.Log,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
-    later: f.LaterLogFlags,
-    files: f.FileFlags,
-    seed: f.Seed = 0,
-    as_json: f.Json = False,
-) -> None:
+def evaluate(judged: f.EvaluationFlags, as_json: f.Json = False) -> None:
     """Prove a plan's profit on held-out rows."""
-    fitted = tl.load(model)
-    show(
-        tl.evaluate(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed),
-        as_json,
-    )
+    show(tl.evaluate(*judged.parsed(), seed=judged.seed), as_json)
 
 
 @command(f"report model.truelift log.csv {_TERMS} --out report.html")
 def report(
-    model: f.ModelFile,
-    log: f.Log,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
-    out: Annotated[Path, f.flag("FILE.html", "The page to write.")],
-    later: f.LaterLogFlags,
-    files: f.FileFlags,
-    seed: f.Seed = 0,
+    judged: f.EvaluationFlags, out: Annotated[Path, f.flag("FILE.html", "The page to write.")]
 ) -> None:
     """One HTML page for a marketing lead."""
-    refuse_overwrite([out], [model, log])
-    fitted = tl.load(model)
-    page = tl.report(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed)
+    refuse_overwrite([out], [judged.model, judged.log])
+    page = tl.report(*judged.parsed(), seed=judged.seed)
     page.save(out)
-    show(page)
+    print(page)
     wrote(out)
 
 
 @command(f"strata {_ROLES} --by region")
 def strata(
-    log: f.Log,
-    roles: f.RoleFlags,
-    files: f.FileFlags,
+    roles: f.CampaignFlags,
     by: Annotated[str | None, f.flag("COL", "Also for each value of this column.")] = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """The five strata and the free-rider share, with intervals."""
-    show(tl.strata(roles.campaign(log, files), by=by, seed=seed), as_json)
+    show(tl.strata(roles.campaign(), by=by, seed=seed), as_json)

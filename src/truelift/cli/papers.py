@@ -1,5 +1,6 @@
 """Commands for advertisers and for researchers: the two papers' own jobs."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +13,31 @@ from truelift.files import refuse_overwrite
 Bid = Annotated[str, f.flag("NUMBER|COL", "The price bid.")]
 
 
+@dataclass
+class EventFlags:
+    id: Annotated[str, f.flag("COL", "The person, in every table.", "--id")]
+    treatment: Annotated[str, f.flag("COL", "The arm.")]
+    assigned_at: Annotated[str, f.flag("COL", "When the row was assigned.")]
+    time: Annotated[str, f.flag("COL", "When an event happened.")]
+    window: Annotated[str, f.flag("7d|36h|2w", "How long after the assignment events count.")]
+    event: Annotated[str | None, f.flag("COL", "The kind of event, where they are in one table.")] = None
+    item: Annotated[str | None, f.flag("COL", "An ad or item that events must match too.")] = None
+    value: Annotated[str | None, f.flag("COL", "A conversion's revenue.")] = None
+    control: Annotated[str | None, f.flag("VALUE", "The arm that got nothing.")] = None
+    engagement: Annotated[
+        str | None,
+        f.flag("click|redemption|exposure", "What counts as engaging. Default: a redemption, else a click."),
+    ] = None
+    timezone: Annotated[str | None, f.flag("NAME", "The zone of times that state none.")] = None
+    until: Annotated[str | None, f.flag("TIME", "When the events were exported. Default: the last.")] = None
+
+
 @command(
     "prepare arms.csv events.csv --id user --treatment arm --assigned-at since --event type --time at "
     "--window 7d --out log.csv"
 )
 def prepare(
-    assignments: Annotated[
-        Path, f.Argument(metavar="ASSIGNMENTS", help="Who was put in which arm, and when.")
-    ],
+    assignments: Annotated[Path, f.Argument(metavar="ASSIGNMENTS", help="Who got which arm, and when.")],
     events: Annotated[
         list[str],
         f.Argument(
@@ -27,30 +45,11 @@ def prepare(
             help="One table, or KIND=FILE for exposure, click, redemption and conversion.",
         ),
     ],
-    id: Annotated[str, f.flag("COL", "The person, in every table.", "--id")],
-    treatment: Annotated[str, f.flag("COL", "The arm.")],
-    assigned_at: Annotated[str, f.flag("COL", "When the row was assigned.")],
-    time: Annotated[str, f.flag("COL", "When an event happened.")],
-    window: Annotated[str, f.flag("7d|36h|2w", "How long after the assignment events count.")],
+    roles: EventFlags,
     out: f.OutTable,
     files: f.FileFlags,
-    event: Annotated[str | None, f.flag("COL", "The kind of event, where they are in one table.")] = None,
-    item: Annotated[str | None, f.flag("COL", "An ad or item that events must match too.")] = None,
-    value: Annotated[str | None, f.flag("COL", "A conversion's revenue.")] = None,
-    control: Annotated[str | None, f.flag("VALUE", "The arm that got nothing.")] = None,
     label: Annotated[
         f.Texts, f.flag("KIND=WORD", "What --event calls a kind, as in conversion=signup.")
-    ] = None,
-    engagement: Annotated[
-        str | None,
-        f.flag(
-            "click|redemption|exposure",
-            "What counts as engaging. Default: redemption if there is one, else click.",
-        ),
-    ] = None,
-    timezone: Annotated[str | None, f.flag("NAME", "The zone of times that state none.")] = None,
-    until: Annotated[
-        str | None, f.flag("TIME", "When the events were exported. Default: the last one.")
     ] = None,
     as_json: f.Json = False,
 ) -> None:
@@ -63,24 +62,8 @@ def prepare(
         raise InputError(
             "Give one table of events (a folder or a quoted glob will do), or KIND=FILE for each kind."
         )
-    log = tl.prepare(
-        assignments,
-        by_kind if len(events) > 1 or "conversion" in by_kind else events[0],
-        id=id,
-        treatment=treatment,
-        assigned_at=assigned_at,
-        time=time,
-        window=window,
-        event=event,
-        item=item,
-        value=value,
-        control=control,
-        labels=_pairs(label or []),
-        engagement=engagement,
-        timezone=timezone,
-        until=until,
-        reading=files.reading(),
-    )
+    tables = by_kind if len(events) > 1 or "conversion" in by_kind else events[0]
+    log = tl.prepare(assignments, tables, **vars(roles), labels=_pairs(label or []), reading=files.reading())
     log.save(out)
     show(log, as_json)
     wrote(out)
@@ -94,14 +77,12 @@ def _pairs(texts: list[str]) -> dict[str, str]:
     "price log.csv --treatment shown --engagement clicked --outcome installed --by ad --basis cpc --bid 0.4"
 )
 def price(
-    log: f.Log,
-    roles: f.RoleFlags,
+    roles: f.CampaignFlags,
     basis: Annotated[str, f.flag("cpc|cpa|cpm", "What the bid is paid for.")],
     bid: Bid,
-    files: f.FileFlags,
     by: Annotated[str | None, f.flag("COL", "Names the ad or the advertiser.")] = None,
     reach: Annotated[str, f.flag("50%", "The share shown the ad when targeting follows the basis.")] = "50%",
-    model: Annotated[Path | None, f.flag("FILE", "Reuse a fitted model.")] = None,
+    model: f.Reuse = None,
     out: Annotated[Path | None, f.flag("FILE", "A table, or an .html page with the chart.")] = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
@@ -109,17 +90,10 @@ def price(
     """What each ad's bill bought, and its price on another basis."""
     from truelift.reporting.page import save_prices
 
-    campaign, fitted = roles.campaign(log, files), tl.load(model) if model else None
-    refuse_overwrite([out] if out else [], [*campaign.table.paths, model or log])
-    prices = tl.price(
-        campaign,
-        basis=basis,
-        bid=f.number_or_column(bid),
-        by=by,
-        reach=f.number(reach, "--reach"),
-        model=fitted,
-        seed=seed,
-    )
+    campaign, fitted = roles.campaign(), tl.load(model) if model else None
+    refuse_overwrite([out], [*campaign.table.paths, model])
+    amount, share = f.number_or_column(bid), f.number(reach, "--reach")
+    prices = tl.price(campaign, basis=basis, bid=amount, by=by, reach=share, model=fitted, seed=seed)
     if out:
         save_prices(prices, out)
         wrote(out)
@@ -132,22 +106,28 @@ def rank(
     audience: f.Audience,
     bid: Bid,
     out: f.OutTable,
-    shift: f.AudienceFlags,
-    files: f.FileFlags,
+    reading: f.AudienceFlags,
     seed: f.Seed = 0,
 ) -> None:
     """Rank each user's candidate ads by bid times TCVR."""
     f.check_table(out, model, audience)
-    tl.rank_ads(
-        tl.load(model),
-        audience,
-        f.number_or_column(bid),
-        out=out,
-        seed=seed,
-        reading=files.reading(),
-        **vars(shift),
-    )
+    tl.rank_ads(tl.load(model), audience, f.number_or_column(bid), out=out, seed=seed, **reading.options())
     wrote(out)
+
+
+@dataclass
+class ProtocolFlags:
+    labels: Annotated[
+        str, f.flag("code|text", "Label the strata as the code does (default), or as the text says.")
+    ] = "code"
+    assignment: Annotated[
+        str, f.flag("code|random", "Assign treatment as the code does (default), or at random.")
+    ] = "code"
+    preset: Annotated[str, f.flag("paper|default", "The authors' networks (default), or truelift's.")] = (
+        "paper"
+    )
+    device: Annotated[str, f.flag("auto|cpu|cuda|mps", "Default: a GPU where there is one.")] = "auto"
+    seed: f.Seed = 0
 
 
 @command("reproduce ml-1m.zip --out paper")
@@ -155,29 +135,11 @@ def reproduce(
     ratings: Annotated[Path, f.Argument(metavar="RATINGS", help="A MovieLens, Yelp or KuaiRec file.")],
     out: Annotated[Path, f.flag("DIR", "Gets the tables, and a page with the figures.")],
     files: f.FileFlags,
-    labels: Annotated[
-        str, f.flag("code|text", "Label the strata as the code does (default), or as the text says.")
-    ] = "code",
-    assignment: Annotated[
-        str, f.flag("code|random", "Assign treatment as the code does (default), or at random.")
-    ] = "code",
-    preset: Annotated[
-        str, f.flag("paper|default", "The authors' networks (default), or truelift's.")
-    ] = "paper",
-    device: Annotated[str, f.flag("auto|cpu|cuda|mps", "Default: a GPU where there is one.")] = "auto",
-    seed: f.Seed = 0,
+    protocol: ProtocolFlags,
     as_json: f.Json = False,
 ) -> None:
     """Rerun the incentive paper's experiments."""
-    result = tl.reproduce(
-        ratings,
-        labels=labels,
-        assignment=assignment,
-        preset=preset,
-        device=device,
-        seed=seed,
-        reading=files.reading(),
-    )
+    result = tl.reproduce(ratings, **vars(protocol), reading=files.reading())
     result.save(out)
     show(result, as_json)
     wrote(out / "index.html")

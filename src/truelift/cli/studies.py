@@ -11,12 +11,7 @@ from truelift.files import refuse_overwrite, write_text
 
 @command("rules model.truelift log.csv --margin 20 --cost 5 --budget 30% --sql rules.sql")
 def rules(
-    model: f.ModelFile,
-    log: f.Log,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
-    later: f.LaterLogFlags,
-    files: f.FileFlags,
+    judged: f.EvaluationFlags,
     depth: Annotated[int, f.flag("N", "The most conditions in a rule. Default: 3.")] = 3,
     sql: Annotated[Path | None, f.flag("FILE", "Write the rules as a query.", "--sql")] = None,
     table: Annotated[str, f.flag("NAME", "The query's table. Default: audience.")] = "audience",
@@ -24,15 +19,11 @@ def rules(
         str, f.flag("NAME", "standard (default), bigquery, duckdb, mysql, postgres, snowflake or spark.")
     ] = "standard",
     audience_as_of: f.AudienceAsOf = None,
-    seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """The plan as a few readable segments, and who is in each stratum."""
-    refuse_overwrite([sql] if sql else [], [model, log])
-    fitted = tl.load(model)
-    found = tl.rules(
-        fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), depth=depth, seed=seed
-    )
+    refuse_overwrite([sql], [judged.model, judged.log])
+    found = tl.rules(*judged.parsed(), depth=depth, seed=judged.seed)
     if sql:
         write_text(sql, (found.at(audience_as_of) if audience_as_of else found).sql(table, dialect) + "\n")
         wrote(sql)
@@ -40,44 +31,27 @@ def rules(
 
 
 @command("diagnose model.truelift log.csv --margin 20 --cost 5 --budget 30%")
-def diagnose(
-    model: f.ModelFile,
-    log: f.Log,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
-    later: f.LaterLogFlags,
-    files: f.FileFlags,
-    seed: f.Seed = 0,
-    as_json: f.Json = False,
-) -> None:
+def diagnose(judged: f.EvaluationFlags, as_json: f.Json = False) -> None:
     """Test the assumptions, balance, overlap and calibration."""
-    fitted = tl.load(model)
-    show(
-        tl.diagnose(fitted, later.campaign(fitted, log, files), money.terms(), budget.limits(), seed=seed),
-        as_json,
-    )
+    show(tl.diagnose(*judged.parsed(), seed=judged.seed), as_json)
 
 
 @command("compare log.csv --treatment sent --outcome bought --margin 20 --cost 5 --budget 30% --score rfm")
 def compare(
-    log: f.Log,
-    roles: f.RoleFlags,
-    money: f.MoneyFlags,
-    budget: f.BudgetFlags,
-    files: f.FileFlags,
+    roles: f.CampaignFlags,
+    terms: f.TermsFlags,
     score: Annotated[f.Texts, f.flag("COL", "A column to rank by, highest first. Repeatable.")] = None,
     send: Annotated[f.Texts, f.flag("COL", "A column of decisions. Repeatable.")] = None,
-    model: Annotated[Path | None, f.flag("FILE", "Reuse a fitted model.")] = None,
+    model: f.Reuse = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """Judge another tool's scores, or a business rule, on the same log."""
-    campaign, fitted = roles.campaign(log, files), tl.load(model) if model else None
-    terms, limits = money.terms(), budget.limits()
-    show(
-        tl.compare(campaign, terms, limits, scores=score or (), sends=send or (), model=fitted, seed=seed),
-        as_json,
+    campaign, fitted = roles.campaign(), tl.load(model) if model else None
+    found = tl.compare(
+        campaign, *terms.parsed(), scores=score or (), sends=send or (), model=fitted, seed=seed
     )
+    show(found, as_json)
 
 
 @command("power --base-rate 5% --uplift 1% --precision 0.25%")
@@ -94,17 +68,12 @@ def power(
     as_json: f.Json = False,
 ) -> None:
     """How many rows, and what holdout, a precision needs."""
-    size = tl.power(
-        f.number(base_rate, "--base-rate"),
-        uplift=f.number(uplift, "--uplift"),
-        precision=f.optional(precision, "--precision"),
-        rows=rows,
-        holdout=f.optional(holdout, "--holdout"),
-        offers=offers,
-        incentive=None if margin is None else tl.Coupon(margin=margin, cost=cost),
-        redemption=f.optional(redemption, "--redemption"),
+    shares = f.numbers(uplift=uplift, precision=precision, holdout=holdout, redemption=redemption)
+    incentive = None if margin is None else tl.Coupon(margin=margin, cost=cost)
+    show(
+        tl.power(f.number(base_rate, "--base-rate"), **shares, rows=rows, offers=offers, incentive=incentive),
+        as_json,
     )
-    show(size, as_json)
 
 
 @command("fetch hillstrom")

@@ -33,10 +33,16 @@ FILES = {
 
 
 def fetch(name: str) -> Path:
-    """The path of `hillstrom`, `criteo`, `ml-1m` or `ml-100k`, downloaded if need be.
+    """Find a public data set, and download it if need be. Each has its own terms of use.
 
-    Files are kept in the folder that `TRUELIFT_DATA` names, or else in the user's cache. Each has
-    its own terms of use.
+    Args:
+        name: `hillstrom`, `criteo`, `ml-1m` or `ml-100k`.
+
+    Returns:
+        Its path, in the folder that `TRUELIFT_DATA` names or else in the user's cache.
+
+    Examples:
+        >>> log = pl.read_csv(tl.fetch("hillstrom"))  # doctest: +SKIP
     """
     import pooch
 

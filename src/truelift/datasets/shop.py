@@ -17,6 +17,18 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
 
     Regulars buy often and redeem whatever they are sent. Lapsed bargain hunters are the ones that a
     coupon wins. The roles are `group` (`coupon` or `holdout`), `redeemed`, `bought` and `customer`.
+
+    Args:
+        rows: The customers in the test.
+        audience: The customers to choose from next.
+        seed: Sets every draw.
+
+    Returns:
+        `log` and `audience` as polars tables, with the true chances in `log_truth` and `audience_truth`.
+
+    Examples:
+        >>> tl.shop(1000, audience=200).log.shape
+        (1000, 13)
     """
     rng, n = np.random.default_rng(seed), rows + audience
     loyalty, thrift = rng.normal(size=(2, n))
@@ -43,7 +55,8 @@ def shop(rows: int = 60_000, *, audience: int = 40_000, seed: int = 0) -> Simula
     takes = -2.4 + 3 * on_sale + 0.7 * (channel == "app") - 0.4 * (channel == "web")
     keen, curious = expit(takes + 1.5), expit(takes)
     won = expit(-3.3 + 2.6 * on_sale + 1.4 * expit((idle - 60) / 15))
-    p01, p10, p11 = mu0 * (1 - keen), (1 - mu0) * curious * (1 - won), mu0 * keen + (1 - mu0) * curious * won
+    tempted = (1 - mu0) * curious
+    p01, p10, p11 = mu0 * (1 - keen), tempted * (1 - won), mu0 * keen + tempted * won
     truth = Chances(mu0[:, None], p01[:, None], p10[:, None], p11[:, None])
     sent = rng.random(rows) < 0.7
     redeemed, bought = observe(rng, truth[:rows], sent.astype(int))

@@ -19,10 +19,25 @@ Shape = Literal["linear", "waves", "bumps", "trees", "segments", "ids"]
 class Scenario:
     """How a simulated campaign works.
 
-    `shape` is how behaviour depends on the features. `mechanism` is how the offer wins a sale: by
-    multiplying the odds, by adding to the chance, or by bringing a price under what the person will
-    pay. `reminder` and `annoyance` break the five strata: the first sells to people who ignore the
-    offer, and the second drives away part of those who would have bought.
+    Attributes:
+        rows: The log's rows.
+        features: Its features, five or more. The first eight may drive behaviour.
+        shape: How behaviour depends on them. Under `ids`, a `user` and an `item` take their place.
+        mechanism: The offer multiplies the odds of a sale, adds to its chance, or cuts a price.
+        skewed: Whether most features are long-tailed counts.
+        offers: How many are tested. Later ones are larger.
+        engagement: Whether an offer must be taken up. If not, the log has no `engaged`.
+        treated: About what share is sent an offer.
+        confounding: How strongly the features decide who. 0 is a random test.
+        buy_rate: About what share buys unsent.
+        take_rate: About what share takes an offer up.
+        effect: Scales the sales that an offer wins.
+        reminder: The share of those who ignore the offer that it sells to. It breaks the five strata.
+        annoyance: The share of sales that it loses among the three in ten who mind it. So does this.
+
+    Examples:
+        >>> Scenario(rows=5000, offers=2).shape
+        'waves'
     """
 
     rows: int = 20_000
@@ -53,7 +68,20 @@ class Simulation:
 
 
 def simulate(scenario: Scenario, *, seed: int = 0, audience: int = 20_000) -> Simulation:
-    """Run a campaign. The log's roles are `arm` (control `none`), `engaged` and `bought`."""
+    """Run a campaign. The log's roles are `arm` (control `none`), `engaged` and `bought`.
+
+    Args:
+        scenario: How the campaign works.
+        seed: Sets every draw, and how behaviour depends on the features.
+        audience: The rows to choose from next.
+
+    Returns:
+        `log` and `audience` as polars tables, with the true chances in `log_truth` and `audience_truth`.
+
+    Examples:
+        >>> simulate(Scenario(rows=1000, features=5), audience=200).log.columns
+        ['x0', 'x1', 'x2', 'x3', 'x4', 'arm', 'engaged', 'bought']
+    """
     rng = np.random.default_rng(seed)
     rows = scenario.rows
     drivers, table = _population(rng, scenario, rows + audience)
@@ -78,8 +106,8 @@ def draw(rng: np.random.Generator, chances: Array) -> Array:
 
 def observe(rng: np.random.Generator, truth: Chances, arm: Array) -> tuple[Array, Array]:
     """Whether each row engages and buys in its arm, where 0 is the control."""
-    own = np.arange(len(arm)), arm - 1
-    treated = np.column_stack([truth.p01[own], truth.p10[own], truth.p11[own]])
+    assigned = np.arange(len(arm)), arm - 1
+    treated = np.column_stack([truth.p01[assigned], truth.p10[assigned], truth.p11[assigned]])
     cell = draw(rng, np.where(arm[:, None] > 0, treated, truth.mu0 * [1, 0, 0]))
     return np.isin(cell, (1, 2)).astype(np.int8), np.isin(cell, (0, 2)).astype(np.int8)
 

@@ -11,12 +11,12 @@ from typing import ClassVar
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
 from truelift.arrays import Array
 from truelift.encoding.features import Column, Encoder, Features
 from truelift.feedback import InputError, counted, quoted
 from truelift.five_strata import STRATA
-from truelift.models.engine.problem import sigmoid
 from truelift.models.learners import NCF
 from truelift.spelling import values
 from truelift.spelling.values import Reading
@@ -41,14 +41,10 @@ def read_ratings(source: Source, reading: Reading | None = None) -> pl.DataFrame
     table = open_table(source, [name for names in _NAMES.values() for name in names], reading, list(_NAMES))
     columns = [next(filter(table.has, names), role) for role, names in _NAMES.items()]
     _, user, item, rating = table.read(columns).collect()
-    ratings = pl.DataFrame(
-        {
-            "user": values.text(user),
-            "item": values.text(item),
-            "rating": values.numbers(rating, table.reading),
-        }
-    )
-    if (blank := len(ratings) - len(ratings.drop_nulls())) or len(ratings) < 100:
+    stars = values.numbers(rating, table.reading)
+    ratings = pl.DataFrame({"user": values.text(user), "item": values.text(item), "rating": stars})
+    blank = len(ratings) - len(ratings.drop_nulls())
+    if blank or len(ratings) < 100:
         raise InputError(
             f"{table.name} has {counted(len(ratings))}, {blank:,} with a blank. It needs 100 or more, all "
             "whole."
@@ -78,24 +74,14 @@ def build(
     device: str = "auto",
     seed: int = 0,
 ) -> Benchmark:
-    """Label each pair's stratum, then assign treatment and split the pairs.
-
-    Args:
-        ratings: From `read_ratings`. Values that are not whole or half stars are watch ratios.
-        labels: `code` makes the higher-scoring halves coupon buyers and never buyers, as the published
-            code and tables do. `text` makes them always buyers and never takers, as the paper says.
-        assignment: `code` draws treatment from a factorisation of the same ratings, which leaks the
-            stratum. `random` tosses a coin.
-        device: For that factorisation.
-        seed: Sets every draw.
-    """
+    """Label each pair's stratum, assign treatment and split the pairs. The arguments are `reproduce`'s."""
     if labels not in ("code", "text") or assignment not in ("code", "random"):
         raise InputError("--labels must be code or text, and --assignment code or random.")
     rng = np.random.default_rng(seed % 2**64)
     user, item = (ratings[name].rank("dense").to_numpy().astype(np.int64) - 1 for name in ("user", "item"))
     users, items, rating = int(user.max()) + 1, int(item.max()) + 1, ratings["rating"].to_numpy()
     liked = rating > 3
-    if (2 * rating % 1).any():
+    if (2 * rating % 1).any():  # Not whole or half stars, so watch ratios.
         kept = rng.random(len(rating)) < WATCH_SAMPLE
         user, item, liked = user[kept], item[kept], rating[kept] > 0.6
     rated = len(liked)
@@ -107,19 +93,14 @@ def build(
         (np.flatnonzero(liked), ["always_buyer", "coupon_buyer"]),
         (np.arange(rated, len(ids)), ["never_taker", "never_buyer"]),
     ):
-        lower, higher = (STRATA.index(name) for name in halves[:: 1 if labels == "code" else -1])
+        lower, higher = map(STRATA.index, halves if labels == "code" else reversed(halves))
         stratum[rows] = higher
         stratum[rows[score[rows].argsort(kind="stable")[: len(rows) // 2]]] = lower
     chance = _leaky_chances(ids, liked, device, rng) if assignment == "code" else np.full(len(ids), 0.5)
     sent, kind = rng.random(len(ids)) < chance, pl.col("stratum")
-    pairs = pl.DataFrame(
-        {
-            "user": ids[:, 0],
-            "item": ids[:, 1],
-            "stratum": np.array(STRATA)[stratum],
-            "propensity": chance,
-            "treated": sent,
-        }
+    pairs = pl.DataFrame(ids, schema=["user", "item"], orient="row")
+    pairs = pairs.with_columns(
+        stratum=np.array(STRATA)[stratum], propensity=chance, treated=sent
     ).with_columns(
         engaged=pl.col("treated") & kind.is_in(["coupon_taker", "coupon_buyer", "always_buyer"]),
         bought=kind.is_in(["never_taker", "always_buyer"]) | (pl.col("treated") & (kind == "coupon_buyer")),
@@ -134,18 +115,17 @@ def _unrated(rated: Array, pairs: int, count: int, rng: np.random.Generator) -> 
 
 
 def _additive(ids: Array, liked: Array) -> Array:
-    """A logistic rating model with an effect for each user and item, fitted on the first rows."""
+    """A logistic rating model with a ridge effect for each user and item, fitted on the first rows."""
     link = np.zeros(len(ids))
     effects = [np.zeros(column.max() + 1) for column in ids.T]
     for _ in range(15):
-        for effect, own in zip(effects, ids.T, strict=True):
-            chance, rated = sigmoid(link[: len(liked)]), own[: len(liked)]
-            pull, bend = (
-                np.bincount(rated, part, len(effect)) for part in (liked - chance, chance * (1 - chance))
-            )
-            step = (pull - effect) / (bend + 1)
+        for effect, index in zip(effects, ids.T, strict=True):
+            chance, rated = expit(link[: len(liked)]), index[: len(liked)]
+            gradient = np.bincount(rated, chance - liked, len(effect)) + effect
+            hessian = np.bincount(rated, chance * (1 - chance), len(effect)) + 1
+            step = -gradient / hessian
             effect += step
-            link += step[own]
+            link += step[index]
     return link
 
 
