@@ -36,6 +36,7 @@ class Scenario:
         annoyance: The share of sales that it loses among the three in ten who mind it. So does this.
 
     Examples:
+        >>> from truelift.datasets.simulator import Scenario
         >>> Scenario(rows=5000, offers=2).shape
         'waves'
     """
@@ -79,6 +80,7 @@ def simulate(scenario: Scenario, *, seed: int = 0, audience: int = 20_000) -> Si
         `log` and `audience` as polars tables, with the true chances in `log_truth` and `audience_truth`.
 
     Examples:
+        >>> from truelift.datasets.simulator import Scenario, simulate
         >>> simulate(Scenario(rows=1000, features=5), audience=200).log.columns
         ['x0', 'x1', 'x2', 'x3', 'x4', 'arm', 'engaged', 'bought']
     """
