@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist loadgroup -rfEs
 TORCH := $(shell grep '^torch==' constraints.txt)
 
-.PHONY: demo test test-all lint docs
+.PHONY: demo test test-all lint docs manual
 
 demo: $(VENV)/.runtime
 	$(BIN)/truelift demo
@@ -28,6 +28,9 @@ lint: $(VENV)/.development
 
 docs: $(VENV)/.development
 	$(BIN)/mkdocs build --strict
+
+manual: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python tests/manual.py $(PAGES)
 
 # Debian's Python comes without ensurepip. Its own pip, if there is one, can stand in.
 $(VENV)/.runtime: pyproject.toml constraints.txt

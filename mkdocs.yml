@@ -1,6 +1,7 @@
 site_name: truelift
 site_description: Who should get an incentive, and what it really earns.
 theme: readthedocs
+extra_css: [manual.css]
 plugins:
   - search
   - mkdocstrings:
@@ -22,14 +23,14 @@ validation:
 nav:
   - Guides:
       - index.md
+      - concepts.md
+      - campaigns.md
       - designs.md
       - hillstrom.md
-      - campaigns.md
       - ads.md
       - scale.md
       - migrating.md
   - Background:
-      - concepts.md
       - model.md
       - papers.md
       - reproduction.md

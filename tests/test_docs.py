@@ -1,58 +1,57 @@
-"""Every `bash` and `python` block of the docs runs, in a folder where the demo has."""
+"""Every `bash` and `python` block of the docs runs, and gives what the page shows, figures aside."""
 
-import os
+import pkgutil
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
-import needs
+import manual
 import pytest
+from manual import PAGES, ROOT, shape
 
 import truelift as tl
+from truelift.cli import main_job, papers, studies  # noqa: F401 (they register the commands)
 from truelift.cli.app import app
 
-ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NETWORK = re.compile(r"\b(CFMTL|GCI|NCF)\b|--method (cf-mtl|gci)|--learner ncf|truelift reproduce")
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    subprocess.run(["truelift", "demo", "--out", folder], env=ENVIRONMENT, check=True)
-    return folder
+    return manual.make_demo(tmp_path_factory.mktemp("demo"))
 
 
 @pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda p: p.name
+    "page", [page for page in PAGES if manual.PART.search(TEXTS[page])], ids=lambda p: p.name
 )
-def test_the_examples_run(page, demo, tmp_path, monkeypatch, request):
-    if "$(truelift fetch" in page.read_text():
+def test_the_examples_give_what_the_page_shows(page, demo, tmp_path, monkeypatch, request):
+    if re.search(r"^```bash\n[^`]*\$\(truelift fetch", TEXTS[page], re.MULTILINE):
         request.getfixturevalue("data")
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
-    monkeypatch.setenv("MPLBACKEND", "Agg")
-    names = {}
-    for language, code in BLOCK.findall(page.read_text()):
-        if NETWORK.search(code):
-            needs.skip_for(needs.NO_TORCH)
-        if "pyspark" in code:
-            needs.skip_for(needs.lacks_package("pyspark") or needs.lacks_java())
-        if language == "python":
-            exec(code, names)
+    for place, result in manual.results(TEXTS[page], on_lack=pytest.skip):
+        if place["image"]:
+            assert any(ax.has_data() for ax in result.axes), place[0]
+            assert (page.parent / place["image"]).exists(), "Run `make manual`."
         else:
-            done = subprocess.run(["bash", "-ec", code], env=ENVIRONMENT, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            varies = bool(place["varies"])
+            assert shape(result, varies) == shape(place["text"], varies), f"Run `make manual`. Now:\n{result}"
+
+
+def test_outputs_are_compared_by_their_words_alone():
+    shown = "Send to 1,200 (30.0%).\n  Profit  -3.5 to 12"
+    assert shape(shown) == shape("Send to 98 (7%).\n  Profit  1e-05 to +1,012.25")
+    assert shape(shown) != shape(shown.replace("Send", "Do not send"))
+
+
+def test_no_output_is_written_by_hand():
+    for page, text in TEXTS.items():
+        shown = sum(not part["code"] for part in manual.PART.finditer(text))
+        assert len(re.findall(r"<!-- (?:output|notices|refusal|chart)", text)) == shown, page.name
 
 
 def test_every_command_and_public_name_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
     commands = [command.callback.__name__ for command in app.registered_commands]
-    assert [name for name in commands if f"`{name}`" not in (ROOT / "docs/reference.md").read_text()] == []
-    assert [
-        name for name in tl.__all__ if not re.search(rf"[.`]{name}\b", text) or not getattr(tl, name)
-    ] == []
+    assert [name for name in commands if f"`{name}`" not in TEXTS[ROOT / "docs/reference.md"]] == []
+    listed = re.findall(r"^::: (\S+)", TEXTS[ROOT / "docs/api.md"], re.MULTILINE)
+    described = [pkgutil.resolve_name(name) for name in listed]
+    assert [name for name in tl.__all__ if getattr(tl, name) not in described] == []
