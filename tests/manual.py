@@ -4,7 +4,6 @@ A page's `bash` and `python` blocks run in order, in a copy of the demo's folder
 below it, under one of these comments:
 
     <!-- output -->   and a text block: its standard output
-    <!-- notices -->  and a text block: its standard error
     <!-- refusal -->  and a text block: the error with which it must stop
     <!-- chart -->    and an image: the figure that it drew
 
@@ -36,7 +35,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PART = re.compile(
     r"^```(?P<language>bash|python)\n(?P<code>.*?)^```"
-    r"|^<!-- (?P<kind>output|notices|refusal)(?P<varies>, varies)?(?:: (?P<starts>[^\n]*))? -->\n"
+    r"|^<!-- (?P<kind>output|refusal)(?P<varies>, varies)?(?:: (?P<starts>[^\n]*))? -->\n"
     r"```text\n(?P<text>.*?)^```"
     r"|^<!-- chart -->\n!\[[^\]]+\]\((?P<image>[^)]+)\)",
     re.MULTILINE | re.DOTALL,

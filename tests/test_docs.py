@@ -5,6 +5,7 @@ import re
 import shutil
 
 import manual
+import needs
 import pytest
 from manual import PAGES, ROOT, shape
 
@@ -46,7 +47,7 @@ def test_outputs_are_compared_by_their_words_alone():
 def test_no_output_is_written_by_hand():
     for page, text in TEXTS.items():
         shown = sum(not part["code"] for part in manual.PART.finditer(text))
-        assert len(re.findall(r"<!-- (?:output|notices|refusal|chart)", text)) == shown, page.name
+        assert len(re.findall(r"<!-- (?:output|refusal|chart)", text)) == shown, page.name
 
 
 def test_every_command_and_public_name_is_documented():
@@ -55,3 +56,12 @@ def test_every_command_and_public_name_is_documented():
     listed = re.findall(r"^::: (\S+)", TEXTS[ROOT / "docs/api.md"], re.MULTILINE)
     described = [pkgutil.resolve_name(name) for name in listed]
     assert [name for name in tl.__all__ if getattr(tl, name) not in described] == []
+
+
+@needs.torch
+def test_the_code_that_the_papers_page_points_to_exists():
+    names = re.findall(
+        r"`([a-z_]+(?:\.\w+)+)`", TEXTS[ROOT / "docs/papers.md"].partition("## Where everything is")[2]
+    )
+    assert names
+    assert all(pkgutil.resolve_name(f"truelift.{name}") for name in names)
