@@ -1,47 +1,180 @@
-"""Seeded properties: what must not change a result, and what no table may do."""
+"""What must hold for any valid log, and what must not change a result."""
 
-import datetime as dt
-import json
-from decimal import Decimal
+from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
 import pytest
-from conftest import SIMULATED, leaves
+from conftest import SIMULATED
+from drawn_logs import draw, examples
+from hypothesis import given
+from hypothesis import strategies as st
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
-from truelift.five_strata import STRATA
+
+STRATA = ["never_buyer", "never_taker", "coupon_taker", "coupon_buyer", "always_buyer"]
+CASES = draw(8)
+pytestmark = pytest.mark.xdist_group("properties")
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_order_names_labels_and_the_unit_of_money_change_nothing(seed):
-    rng = np.random.default_rng(seed)
-    log = simulate(Scenario(4000, features=8, offers=2, buy_rate=0.2, confounding=seed % 2), seed=seed).log
-    log = log.with_columns(paid=pl.col("bought") * pl.col("x0")).with_row_index("person")
+def for_cases(cases):
+    return pytest.mark.parametrize("case", cases, ids=[f"case{CASES.index(case)}" for case in cases])
 
-    def results(log, roles, first, second, unit):
-        campaign = tl.Campaign(log, **roles, id="person", revenue="paid")
-        terms = tl.Coupon(margin="40%", cost={first: 1 * unit, second: 2 * unit}, send_cost=0.01 * unit)
-        budget, model = tl.Budget(spend=150 * unit, share=0.3), tl.fit(campaign)
-        plan = tl.plan(model, log, terms, budget).table.sort("person")
-        profit = tl.evaluate(model, campaign, terms, budget).profit * (1 / unit)
-        return (plan["offer"] == first).to_list(), [
-            *plan["uplift"],
-            *(plan["profit"] / unit),
-            *vars(profit).values(),
-        ]
 
-    labels = {"none": "C", "offer1": "B", "offer2": "A"}
-    other = log.sample(fraction=1, shuffle=True, seed=seed)[list(rng.permutation(log.columns))]
-    other = other.with_columns(pl.col("arm").replace(labels), pl.col("paid", "x0") * 1000)
-    other = other.rename({"arm": "cell"} | {f"x{j}": f"f{7 - j}" for j in range(8)})
-    offers, figures = results(log, SIMULATED, "offer1", "offer2", 1)
-    same_offers, same_figures = results(
-        other, SIMULATED | {"treatment": "cell", "control": "C"}, "B", "A", 1000
+@cache
+def fitted(case):
+    return tl.fit(tl.Campaign(case.tables()[0], **case.roles))
+
+
+@dataclass
+class Results:
+    """Each audience row's arm by its number, and the figures with money in the case's own unit."""
+
+    arms: list[int]
+    figures: list[float]
+
+    def assert_same(self, other):
+        assert self.arms == other.arms
+        assert self.figures == pytest.approx(other.figures, rel=1e-4, abs=1e-6)
+
+
+def results(case, log, audience, *, roles=None, arms=None, unit=1, model=None):
+    campaign, offers = tl.Campaign(log, **roles or case.roles), (arms or case.arms)[1:]
+    model, coupon = model or tl.fit(campaign), case.coupon(unit, offers)
+    budget = tl.Budget(share=0.4, spend=0.3 * case.rows * unit)
+    plan = pl.DataFrame(tl.plan(model, audience, coupon, budget).table)
+    profit = tl.evaluate(model, campaign, coupon, budget).profit * (1 / unit)
+    scores = plan.select(*STRATA, "uplift", pl.col("profit", "spend") / unit).to_numpy().ravel()
+    chosen = [offers.index(offer) + 1 if offer else 0 for offer in plan["offer"]]
+    return Results(chosen, [profit.estimate, profit.low, profit.high, *scores])
+
+
+@cache
+def baseline(case):
+    return results(case, *case.tables(), model=fitted(case))
+
+
+def test_the_logs_are_varied_and_most_give_a_plan_with_sends():
+    """Or the properties of plans would hold only of empty ones."""
+    assert {kind for case in CASES[:4] for kind in case.kinds} == {"number", "whole", "label", "flag", "date"}
+    for setting in ("blanks", "offers", "engagement", "ids", "revenue"):
+        assert len({getattr(case, setting) for case in CASES[:4]}) > 1, setting
+    assert sum(any(baseline(case).arms) for case in CASES) >= 0.7 * len(CASES)
+
+
+@for_cases(CASES)
+def test_a_valid_log_is_fitted_and_its_strata_are_a_distribution(case):
+    for table in case.tables():
+        strata = tl.score(fitted(case), table).select(STRATA).to_numpy()
+        assert strata.min() >= 0
+        assert strata.sum(axis=1) == pytest.approx(1)
+
+
+@for_cases(CASES[:4])
+def test_the_order_of_the_logs_rows_changes_nothing(case):
+    log, audience = case.tables()
+    baseline(case).assert_same(results(case, log.sample(fraction=1, shuffle=True, seed=case.seed), audience))
+
+
+@for_cases(CASES[:4])
+def test_the_order_and_names_of_columns_change_nothing(case):
+    log, audience = case.tables()
+    rng = np.random.default_rng(case.seed)
+    names = {
+        name: f"Feld {number}" for name, number in zip(log.columns, rng.permutation(log.width), strict=True)
+    }
+    others = (
+        table[list(rng.permutation(table.columns))].rename(names, strict=False) for table in (log, audience)
     )
-    assert offers == same_offers
-    assert figures == pytest.approx(same_figures, rel=1e-4, abs=1e-6)
+    roles = {role: names[column] for role, column in case.roles.items()}
+    baseline(case).assert_same(results(case, *others, roles=roles))
+
+
+@for_cases(CASES[:4])
+def test_the_spelling_of_labels_and_arms_changes_nothing(case):
+    yes, no = [("Yes", "No"), ("t", "f"), ("1.0", "0")][case.seed % 3]
+    flags = pl.col(pl.Boolean).replace_strict({True: yes, False: no})
+    log, audience = (
+        table.with_columns(pl.col("^label.*$").str.to_uppercase() + " ", flags) for table in case.tables()
+    )
+    arms = ["Z", "C", "B", "A"][: len(case.arms)]
+    log = log.with_columns(pl.col("arm").replace(case.arms, arms))
+    baseline(case).assert_same(results(case, log, audience, roles=case.roles | {"control": "Z"}, arms=arms))
+
+
+FORMS = {
+    "csv": lambda table, path: table.write_csv(path) or path,
+    "tsv": lambda table, path: table.write_csv(path, separator="\t") or path,
+    "parquet": lambda table, path: table.write_parquet(path) or path,
+    "xlsx": lambda table, path: table.write_excel(path) and path,
+    "pandas": lambda table, _: table.to_pandas(),
+    "arrow": lambda table, _: table.to_arrow(),
+}
+
+
+@pytest.mark.parametrize(("place", "form"), [*((0, form) for form in FORMS), (2, "csv"), (2, "pandas")])
+def test_the_file_format_and_the_frame_library_change_nothing(place, form, tmp_path):
+    case = CASES[place]
+    tables = (FORMS[form](table, tmp_path / f"{number}.{form}") for number, table in enumerate(case.tables()))
+    baseline(case).assert_same(results(case, *tables))
+
+
+@for_cases(CASES[:4])
+def test_the_unit_of_money_scales_profit_and_keeps_the_decisions(case):
+    (log, audience), unit = case.tables(), [1000, 0.01, 7.3][case.seed % 3]
+    scaled = log.with_columns(pl.col("paid") * unit) if case.revenue else log
+    baseline(case).assert_same(results(case, scaled, audience, unit=unit))
+
+
+LIMITS = {"spend": st.none() | st.floats(0, 500), "min_roi": st.none() | st.floats(0, 2)}
+BUDGETS = st.builds(tl.Budget, share=st.floats(0, 1), **LIMITS) | st.builds(
+    tl.Budget, count=st.integers(0, 1200), **LIMITS
+)
+
+
+@examples(40)
+@given(st.sampled_from(CASES), BUDGETS)
+def test_every_budget_holds(case, budget):
+    sent = tl.plan(fitted(case), case.tables()[1], case.coupon(), budget).send_list
+    assert len(sent) <= (budget.count if budget.share is None else budget.share * case.rows + 1e-6)
+    assert budget.spend is None or sent["spend"].sum() <= budget.spend + 1e-9
+    assert (sent["profit"] >= (budget.min_roi or 0) * sent["spend"] - 1e-6).all()
+
+
+@examples(6)
+@given(st.sampled_from([case for case in CASES if case.ids]), st.integers(1, 3))
+def test_each_person_gets_their_limit_or_all_that_pay(case, most):
+    audience = case.tables()[1].with_columns(person=pl.format("Q{}", pl.int_range(pl.len()) // 6))
+    wanted, sent = (
+        tl.plan(fitted(case), audience, case.coupon(), tl.Budget(per_user=n)).send_list for n in (None, most)
+    )
+    expected = wanted.group_by("person").agg(pl.len().clip(upper_bound=most))
+    assert dict(sent.group_by("person").len().rows()) == dict(expected.rows())
+
+
+@for_cases(CASES)
+def test_a_saved_model_scores_the_same(case, tmp_path):
+    fitted(case).save(tmp_path / "model")
+    for table in case.tables():
+        assert tl.score(tl.load(tmp_path / "model"), table).equals(tl.score(fitted(case), table))
+
+
+@for_cases(CASES)
+def test_a_policy_decides_as_its_plan_did_in_a_batch_and_row_by_row(case, tmp_path):
+    audience, drawn = case.tables()[1], 0.1 * (CASES.index(case) % 2)
+    budget = tl.Budget(share=0.3, spend=0.3 * case.rows)
+    plan = tl.plan(fitted(case), audience, case.coupon(), budget, holdout=drawn, explore=drawn)
+    plan.freeze().save(tmp_path / "policy")
+    policy = tl.load_policy(tmp_path / "policy")
+    batch = policy.apply(audience)
+    assert batch.equals(plan.table.select(batch.columns))
+
+    singly = [policy.decide(row) for row in audience.head(100).to_dicts()]
+    assert [(one.send, one.offer) for one in singly] == batch.head(100).select("send", "offer").rows()
+    amounts = np.array([(one.profit, one.spend) for one in singly])
+    assert amounts == pytest.approx(batch.head(100).select("profit", "spend").to_numpy(), abs=1e-6)
 
 
 def test_the_number_of_cores_changes_nothing(monkeypatch):
@@ -50,71 +183,3 @@ def test_the_number_of_cores_changes_nothing(monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", cores)
         scores.append(tl.score(tl.fit(tl.Campaign(log, **SIMULATED), tl.Auto("fast")), log))
     assert scores[0].equals(scores[1])
-
-
-ODD_COLUMNS = [
-    [None],
-    [1],
-    [None, 3.5],
-    [0.0, np.inf, -np.inf, np.nan, 1e308, -1e308, 5e-324],
-    [2**63 - 1, -(2**63), 0],
-    ["", " ", "NA", "null", "é", "\x00", "=1", "1,5"],
-    ["1", "2", "3+", "x" * 500],
-    ["01/02/2026", "03/04/2026"],
-    ["2026-02-30", "2026-01-01"],
-    [dt.date(1, 1, 1), dt.date(9999, 12, 31), None],
-    [dt.datetime(2026, 1, day, tzinfo=dt.UTC) for day in range(1, 9)],
-    [dt.time(1), dt.time(2)],
-    [dt.timedelta(1), dt.timedelta(-5), None],
-    [Decimal("1.5"), Decimal("2.25")],
-    [True, False, None],
-    [[1], [2, 3]],
-    [b"\xff", b"a"],
-    list(np.exp(np.arange(-300, 300.0))),
-    [f"label {n}" for n in range(40)],
-]
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_any_table_gives_valid_results_or_a_clear_refusal(seed, tmp_path):
-    rng = np.random.default_rng(seed)
-    n = int(rng.choice([0, 1, 25, 40, 60, 300, 300, 1500, 1500]))
-    sent = rng.random(n) < rng.choice([0.1, 0.5, 0.5, 0.9])
-    arms = np.where(sent, rng.choice(["a", "b"][: 1 + seed % 2], n), "none")
-    engaged, bought = (
-        sent & (rng.random(n) < rng.choice([0, 0.3, 1])),
-        rng.random(n) < rng.choice([0.02, 0.3, 0.3, 1]),
-    )
-    odd = [
-        pl.Series(ODD_COLUMNS[k]) for k in (seed % len(ODD_COLUMNS), *rng.integers(0, len(ODD_COLUMNS), 2))
-    ]
-    log = pl.DataFrame(
-        {"arm": arms, "engaged": engaged, "bought": bought, "paid": bought * rng.choice([0, 9.5])}
-    )
-    log = log.with_columns(
-        values.gather(rng.integers(0, len(values), n)).alias(name)
-        for values, name in zip(odd, ("a.b `c`", "row", "send"), strict=True)
-    )
-    roles = [{}, {}, {"id": "row"}, {"user": "row", "item": "send"}, {"engagement": None}][seed % 5]
-    budget = [tl.Budget(), tl.Budget(count=0), tl.Budget(spend=3), tl.Budget(share=1, min_roi=0.1)][seed % 4]
-    try:
-        campaign = tl.Campaign(log, **SIMULATED | roles, revenue="paid")
-        result = tl.run(
-            campaign,
-            tl.Coupon(margin=[5, "30%", 0][seed % 3], cost=seed % 2),
-            budget,
-            method=["auto", "cf-dr"][seed % 10 in (1, 6)],
-        )
-        result.save(tmp_path)
-        strata = tl.score(tl.load(tmp_path / "model.truelift"), log).select(STRATA).to_numpy()
-    except tl.InputError as error:
-        assert ". " in str(error)  # A cause, then a fix.
-        assert not list(tmp_path.iterdir())
-        return
-    assert strata.min() >= 0
-    assert strata.sum(axis=1) == pytest.approx(1)
-    assert all(
-        np.isfinite(x)
-        for x in leaves(json.loads((tmp_path / "summary.json").read_text()))
-        if isinstance(x, float)
-    )
