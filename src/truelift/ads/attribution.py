@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from truelift.ads.events import AT, KIND, START, VALUE, Clock, read_assignments, read_events
+from truelift.ads.events import AT, KIND, START, VALUE, Clock, key_columns, read_assignments, read_events
 from truelift.campaigns.roles import Roles, arm_keys, find_arms
 from truelift.display import Block, Shown, percent
 from truelift.feedback import InputError, counted, notice, quoted
@@ -23,14 +23,9 @@ from truelift.tables.table import Source, open_table
 from truelift.tables.writing import write_table
 
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes"}
-_GROUPS = {
-    (1, 0, 0): "A",
-    (1, 0, 1): "B",
-    (1, 1, 0): "C",
-    (1, 1, 1): "D+E",
-    (0, 0, 1): "B+E",
-    (0, 0, 0): "A+C+D",
-}
+# The ad paper's observable groups: by `engaged` and `bought` if sent the offer, and by `bought` if not.
+_SENT_GROUPS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D+E": (1, 1)}
+_CONTROL_GROUPS = {"B+E": 1, "A+C+D": 0}
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,14 +33,24 @@ class Prepared(Shown):
     """A log with the assignment's columns, `engaged`, `converted` and, with values, `revenue`.
 
     Attributes:
+        frame: The log, as a polars table.
         counts: What became of the assignments and the events.
         groups: For each offer, the rows in each of the ad paper's observable groups.
+        kind: Turns `frame` into the caller's kind of table, as `log` does.
+        inputs: The files that were read, which `save` will not overwrite.
+
+    Examples:
+        >>> sends = pl.DataFrame({"id": [1, 2], "arm": ["ad", "none"], "at": "2026-03-01"})
+        >>> events = pl.DataFrame({"id": 1, "at": ["2026-03-02", "2026-03-09"], "what": "order"})
+        >>> roles = dict(id="id", treatment="arm", assigned_at="at", time="at", event="what")
+        >>> tl.prepare(sends, events, window="7d", **roles).groups
+        {'ad': {'A': 0, 'B': 1, 'C': 0, 'D+E': 0, 'B+E': 0, 'A+C+D': 1}}
     """
 
     frame: pl.DataFrame
     counts: dict[str, int]
     groups: dict[str, dict[str, int]]
-    kind: Any
+    kind: Callable[..., Any]
     inputs: list[Path]
 
     @property
@@ -54,6 +59,7 @@ class Prepared(Shown):
         return self.kind(self.frame, False)
 
     def save(self, path: PathLike) -> None:
+        """Write the log, in the format that the extension of `path` names."""
         refuse_overwrite([path], self.inputs)
         write_table([self.frame], path)
 
@@ -65,28 +71,24 @@ class Prepared(Shown):
         return share if 0 <= share <= 1 else None
 
     def to_dict(self) -> dict[str, Any]:
-        groups = {o: own | {"free_rider_share": self.free_rider_share(o)} for o, own in self.groups.items()}
+        groups = {o: n | {"free_rider_share": self.free_rider_share(o)} for o, n in self.groups.items()}
         return {"rows": len(self.frame), "counts": self.counts, "groups": groups}
 
     def blocks(self) -> list[Block]:
-        rows = [
-            (
-                offer,
-                *(f"{n:,}" for n in own.values()),
-                "n/a" if (s := self.free_rider_share(offer)) is None else percent(s),
+        rows = []
+        for offer, sizes in self.groups.items():
+            share = self.free_rider_share(offer)
+            rows.append(
+                (offer, *(f"{n:,}" for n in sizes.values()), "n/a" if share is None else percent(share))
             )
-            for offer, own in self.groups.items()
-        ]
         key = (
             "Sent: A did nothing, B only converted, C only engaged, D+E did both. Not sent: B+E converted.",
             "The last column presumes a random split; `truelift strata` adjusts it and gives an interval.",
         )
+        counts = [(fate.replace("_", " "), f"{n:,}") for fate, n in self.counts.items()]
         return [
-            Block(
-                f"A log of {counted(len(self.frame))}",
-                rows=[(k.replace("_", " "), f"{n:,}") for k, n in self.counts.items()],
-            ),
-            Block("Observable groups", ("offer", *_GROUPS.values(), "E/(D+E)"), rows, key),
+            Block(f"A log of {counted(len(self.frame))}", rows=counts),
+            Block("Observable groups", ("offer", *_SENT_GROUPS, *_CONTROL_GROUPS, "E/(D+E)"), rows, key),
         ]
 
 
@@ -129,6 +131,16 @@ def prepare(
         timezone: The zone of times that state none.
         until: When the events were exported. By default, at the last of them.
         reading: Settles what a file leaves ambiguous.
+
+    Returns:
+        The log, with counts of what became of the assignments and the events.
+
+    Examples:
+        >>> sends = pl.DataFrame({"id": [1, 2], "arm": ["ad", "none"], "at": "2026-03-01"})
+        >>> orders = pl.DataFrame({"id": [1, 2], "at": ["2026-03-02", "2026-03-09"]})
+        >>> roles = dict(id="id", treatment="arm", assigned_at="at", time="at")
+        >>> tl.prepare(sends, {"conversion": orders}, window="7d", **roles).log["converted"].to_list()
+        [1, 0]
     """
     span, clock, keys = _span(window), Clock(timezone), [id, *([item] if item else [])]
     if engagement not in (None, "click", "redemption", "exposure"):
@@ -142,14 +154,11 @@ def prepare(
     if happened.select(pl.col(AT).max() + span < end).item():
         notice("--until is over a window later than the last event. If the export ended then, leave it out.")
 
-    on = [f"__{place}__" for place in range(len(keys))]
-    counts = {"assignments": len(assigned)}
+    on, counts = key_columns(keys), {"assignments": len(assigned)}
     assigned = _first_assignments(assigned, on, treatment, span)
     closed = assigned.filter(pl.col(START) + span <= end)
-    counts |= {
-        "repeated_assignments": counts["assignments"] - len(assigned),
-        "windows_still_open": len(assigned) - len(closed),
-    }
+    counts["repeated_assignments"] = counts["assignments"] - len(assigned)
+    counts["windows_still_open"] = len(assigned) - len(closed)
     if closed.is_empty():
         raise InputError(
             f"No window of {window} had closed by {end!s}. Shorten --window, or give the export's time as "
@@ -169,21 +178,16 @@ def prepare(
     rows = closed.join(did, ROW, "left").sort(ROW)
     # A till often stamps a redemption just after its order, whereas a click cannot cause an earlier one.
     late = (pl.col("__first") > pl.col("__last")).fill_null(False) & (engagement != "redemption")
-    _check_order(
-        rows.drop_nulls("__first").select(late=late, converted=pl.col("__last").is_not_null()), engagement
-    )
-    results = {
-        "engaged": (pl.col("__first").is_not_null() & ~late).cast(pl.Int8),
-        "converted": pl.col("__last").is_not_null().cast(pl.Int8),
-    }
+    converted = pl.col("__last").is_not_null()
+    _check_order(rows.drop_nulls("__first").select(late=late, converted=converted), engagement)
+    engaged = pl.col("__first").is_not_null() & ~late
+    results = {"engaged": engaged.cast(pl.Int8), "converted": converted.cast(pl.Int8)}
     results |= {"revenue": pl.col("__revenue").fill_null(0)} if value else {}
     if clash := [name for name in results if table.has(name)]:
         raise InputError(f"{table.name} already has a column {quoted(clash)}. Rename it.")
     log = rows.select(pl.exclude("^__.*$"), **results)
-    counts |= {
-        "rows_exposed": int(rows["__seen"].sum()),
-        "engaged_only_after_converting": rows.select(late.sum()).item(),
-    }
+    counts["rows_exposed"] = int(rows["__seen"].sum())
+    counts["engaged_only_after_converting"] = rows.select(late.sum()).item()
     return Prepared(log, counts, _groups(log, treatment, control, counts), table.kind, [*table.paths, *paths])
 
 
@@ -249,26 +253,21 @@ def _attribute(
     counts: dict[str, int],
 ) -> pl.DataFrame:
     """The events inside a closed window, each with its assignment's `ROW`. The others are counted."""
-    known = happened.drop_nulls(KIND)
-    distinct = known.unique()
-    ours = distinct.join(assigned[on], on, "semi")
-    matched = ours.sort(AT).join_asof(
+    counts["events"] = len(inside := happened)
+
+    def narrow(fate: str, remaining: pl.DataFrame) -> pl.DataFrame:
+        counts[f"events_{fate}"] = len(inside) - len(remaining)
+        return remaining
+
+    inside = narrow("of_other_kinds", inside.drop_nulls(KIND))
+    inside = narrow("duplicated", inside.unique())
+    inside = narrow("of_unassigned_ids", inside.join(assigned[on], on, "semi"))
+    matched = inside.sort(AT).join_asof(
         assigned[*on, START, ROW], left_on=AT, right_on=START, by=on, check_sortedness=False
     )
-    after = matched.drop_nulls(ROW)
-    timely = after.filter(pl.col(AT) < pl.col(START) + span)
-    inside = timely.join(closed[[ROW]], ROW, "semi")
-    steps = happened, known, distinct, ours, after, timely, inside
-    fates = (
-        "of_other_kinds",
-        "duplicated",
-        "of_unassigned_ids",
-        "before_assignment",
-        "after_the_window",
-        "in_open_windows",
-    )
-    counts["events"] = len(happened)
-    counts |= {f"events_{fate}": len(a) - len(b) for fate, a, b in zip(fates, steps, steps[1:], strict=False)}
+    inside = narrow("before_assignment", matched.drop_nulls(ROW))
+    inside = narrow("after_the_window", inside.filter(pl.col(AT) < pl.col(START) + span))
+    inside = narrow("in_open_windows", inside.join(closed[[ROW]], ROW, "semi"))
     counts["events_used"] = len(inside)
     if inside.is_empty():
         raise InputError(
@@ -281,21 +280,16 @@ def _groups(
     log: pl.DataFrame, treatment: str, control: object, counts: dict[str, int]
 ) -> dict[str, dict[str, int]]:
     cells = log.group_by("engaged", label=values.text(log[treatment]), bought="converted").agg(rows=pl.len())
-    arms = find_arms(
-        cells,
-        Roles(treatment=treatment, outcome="converted", control=None if control is None else str(control)),
-    )
+    roles = Roles(treatment=treatment, outcome="converted", control=None if control is None else str(control))
+    arms = find_arms(cells, roles)
     cells = cells.with_columns(arm=arms.numbers(cells["label"]))
-    counts["controls_who_engaged"] = int(cells.filter(arm=0, engaged=1)["rows"].sum())
 
-    def count(offer: int, sent: int, engaged: int, bought: int) -> int:
-        return int(
-            (cells.filter(arm=offer, engaged=engaged) if sent else cells.filter(arm=0))
-            .filter(bought=bought)["rows"]
-            .sum()
-        )
+    def count(**conditions: int) -> int:
+        return int(cells.filter(**conditions)["rows"].sum())
 
-    return {
-        label: {name: count(a, *cell) for cell, name in _GROUPS.items()}
-        for a, label in sorted(enumerate(arms.offers, 1), key=lambda p: p[1])
-    }
+    counts["controls_who_engaged"] = count(arm=0, engaged=1)
+    groups = {}
+    for arm, label in enumerate(arms.offers, 1):
+        groups[label] = {name: count(arm=arm, engaged=e, bought=b) for name, (e, b) in _SENT_GROUPS.items()}
+        groups[label] |= {name: count(arm=0, bought=bought) for name, bought in _CONTROL_GROUPS.items()}
+    return dict(sorted(groups.items()))

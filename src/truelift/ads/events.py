@@ -5,7 +5,6 @@ from __future__ import annotations
 import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -36,15 +35,13 @@ class Clock:
     def read(self, column: pl.Series, reading: Reading) -> pl.Series:
         if column.dtype.is_numeric() or values.text(column.head(100)).str.contains(r"^\d{9,}(\.\d+)?$").any():
             since = values.numbers(column, Reading(decimal="."))
-            micros = (
-                pl.when(since < 1e11).then(since * 1e6).when(since < 1e14).then(since * 1e3).otherwise(since)
-            )
+            per_unit = pl.when(since < 1e11).then(1e6).when(since < 1e14).then(1e3).otherwise(1)
             if not since.is_between(1e8, 1e17).all():
                 raise InputError(
                     f"Column {column.name!r} holds numbers that are not Unix times. Write them as "
                     "2026-03-31 14:00."
                 )
-            times = pl.select(micros.cast(pl.Int64).cast(pl.Datetime("us", "UTC"))).to_series()
+            times = pl.select((since * per_unit).cast(pl.Int64).cast(pl.Datetime("us", "UTC"))).to_series()
             self.stated.add(True)
         else:
             times = dates.moments(column, reading, self.zone or "UTC")
@@ -61,8 +58,13 @@ class Clock:
             )
 
 
+def key_columns(keys: list[str]) -> list[str]:
+    """The names under which assignments and events hold the text of their keys."""
+    return [f"__{place}__" for place in range(len(keys))]
+
+
 def _keys(frame: pl.DataFrame, keys: list[str]) -> list[pl.Series]:
-    return [values.text(frame[key]).alias(f"__{place}__") for place, key in enumerate(keys)]
+    return [values.text(frame[key]).alias(name) for key, name in zip(keys, key_columns(keys), strict=True)]
 
 
 def read_assignments(
@@ -78,14 +80,13 @@ def read_assignments(
     for column in frame[others].select(pl.col(pl.String)) if others else ():
         kind = kind_of(column, reading)
         if kind != "label" and not column.str.contains(r"^\d*$").all():
-            typed.append(
-                (values.numbers if kind == "number" else dates.moments)(column, reading).alias(column.name)
-            )
+            read = values.numbers if kind == "number" else dates.moments
+            typed.append(read(column, reading).alias(column.name))
     return frame.with_columns(*typed, typed[0].alias(START), *_keys(frame, keys))
 
 
 def read_events(
-    events: Any,
+    events: Source | Mapping[str, Source],
     keys: list[str],
     time: str,
     event: str | None,
@@ -94,21 +95,15 @@ def read_events(
     clock: Clock,
     reading: Reading | None,
 ) -> tuple[pl.DataFrame, list[Path]]:
-    sources: dict[str | None, Source] = dict(events) if isinstance(events, Mapping) else {None: events}
-    if odd := {*sources, *labels} - {None, *KINDS} or (
-        {"--event"} if None in sources and not event else set()
-    ):
+    sources = dict[str | None, Source](events.items() if isinstance(events, Mapping) else [(None, events)])
+    odd = {*sources, *labels} - {None, *KINDS}
+    if odd or (None in sources and not event):
         raise InputError(
-            f"Check {quoted(odd)}: give one table with an --event column, or one for each of "
+            f"Check {quoted(odd or ['--event'])}: give one table with an --event column, or one for each of "
             f"{', '.join(KINDS)}."
         )
-    kinds = {
-        word + s: kind
-        for kind, words in KINDS.items()
-        if kind not in labels
-        for word in words
-        for s in ("", "s")
-    }
+    usual = {word: kind for kind, words in KINDS.items() if kind not in labels for word in words}
+    kinds = usual | {f"{word}s": kind for word, kind in usual.items()}
     kinds |= {label.strip().lower(): kind for kind, label in labels.items()}
     parts, paths, other = [], list[Path](), set()
     for kind, source in sources.items():
@@ -120,16 +115,8 @@ def read_events(
         sort = word if kind else word.replace_strict(kinds, default=None, return_dtype=pl.String)
         other |= set(word.filter(sort.is_null()).unique().fill_null(""))
         worth = values.numbers(frame[valued], table.reading) if valued else pl.zeros(len(frame), eager=True)
-        parts.append(
-            pl.DataFrame(
-                [
-                    *_keys(frame, keys),
-                    clock.read(frame[time], table.reading).alias(AT),
-                    sort.alias(KIND),
-                    worth.alias(VALUE),
-                ]
-            )
-        )
+        times = clock.read(frame[time], table.reading)
+        parts.append(pl.DataFrame({AT: times, KIND: sort, VALUE: worth}).with_columns(_keys(frame, keys)))
     happened = pl.concat(parts)
     conversions = happened.filter(pl.col(KIND) == "conversion")
     if conversions.is_empty():
