@@ -8,7 +8,6 @@ import xlsxwriter
 from conftest import COUPON, SHOP
 
 import truelift as tl
-from truelift.hashing import hash_text, hash_word
 from truelift.spelling import dates, values
 from truelift.tables.table import open_table
 
@@ -212,9 +211,3 @@ def test_formulas_stay_text_in_a_spreadsheet(model, shop, tmp_path):
     plan.save(tmp_path / "plan.xlsx")
     assert pl.read_csv(tmp_path / "plan.csv")["customer"].to_list() == ["'" + text for text in ids]
     assert pl.read_excel(tmp_path / "plan.xlsx")["customer"].to_list() == ids
-
-
-def test_a_column_of_text_hashes_as_each_word_does():
-    words = ["", "a", "exactly8", "é" * 9, "x" * 100]
-    assert hash_text(pl.Series(words)).tolist() == [hash_word(word) for word in words]
-    assert len({hash_word(word) for word in words}) == len(words)

@@ -14,6 +14,7 @@ import polars as pl
 
 from truelift.campaigns.observing import Observer, check_people, content_keys, weights
 from truelift.campaigns.roles import Arms, Roles, find_arms, words
+from truelift.campaigns.units import names_a_unit
 from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, notice, quoted
 from truelift.spelling import ages
@@ -58,6 +59,14 @@ class Campaign:
         positive: The outcome's label that means yes. Every other label means no.
         as_of: A column or a date. Date features become ages at that time, and so stay valid later.
         reading: Settles what a file leaves ambiguous.
+
+    Raises:
+        InputError: If the log cannot be read, or would bias the result. The message names the fix.
+
+    Examples:
+        >>> log = pl.DataFrame({"arm": ["coupon", "none"], "bought": [1, 0], "age": [30, 41]})
+        >>> tl.Campaign(log, treatment="arm", outcome="bought")
+        Campaign(2 rows; offers 'coupon'; control 'none'; 1 feature besides ids)
     """
 
     def __init__(
@@ -113,9 +122,10 @@ class Campaign:
         self.table = open_table(log, [*roles.columns, *roles.named_features], reading)
         self.table.find([*roles.columns, *roles.named_features, *roles.ignore])
         self._observer = Observer(roles, self.table.reading)
-        self.table = self._one_row_a_person()
-        counted_columns = [*roles.observations, *filter(None, [roles.weight])]
-        cells = self.table.read(counted_columns).gather(self._observer.count, _add_counts)
+        cells = self._count()
+        if 0 < cells["rows"].sum() <= _MOST_COUNT_ROWS and (written_out := self._one_row_a_person()):
+            self.table = written_out
+            cells = self._count()
         if cells.is_empty():
             raise InputError(f"{self.table.name} has a header but no rows. Check the export.")
         self.arms = find_arms(cells, roles)
@@ -190,11 +200,25 @@ class Campaign:
         columns = [*self.features, *self.roles.identifiers]
         return content_keys(self.observed(columns), columns)
 
+    def parsed(self, also: Sequence[str] = ()) -> Shards | None:
+        """`Table.keep` of all the columns that a fit looks at."""
+        return self.table.keep([*self.roles.columns, *self.features, *self.unit_names, *also])
+
+    @property
+    def unit_names(self) -> list[str]:
+        """The columns that are named like a person or a group."""
+        return [name for name in self.table.columns if names_a_unit(name)]
+
+    def _count(self) -> pl.DataFrame:
+        columns = [*self.roles.observations, *filter(None, [self.roles.weight])]
+        return self.table.read(columns).gather(self._observer.count, _add_counts)
+
     def _counts_in(self, name: str) -> pl.Series | None:
         """A column's whole numbers, if the log has just one row for each combination of all the others."""
         table, roles = self.table, self.roles
-        if roles.unit or table.read([]).total(len) > _MOST_COUNT_ROWS:
+        if roles.unit:
             return None
+        self._parsed = self.parsed()
         described = [
             c for c in dict.fromkeys([*self.features, *roles.adjust_for, *roles.identifiers]) if c != name
         ]
@@ -205,8 +229,8 @@ class Campaign:
         counts = weights(frame[name], table.reading)
         return counts if (counts % 1 == 0).all() else None
 
-    def _one_row_a_person(self) -> Table:
-        """The table or, of counts, written out. Such a row is many people, who belong in different folds."""
+    def _one_row_a_person(self) -> Table | None:
+        """A table of counts, written out. Such a row is many people, who belong in different folds."""
         table, weight = self.table, self.roles.weight
         for name in () if weight else self.features:
             if _COUNT.fullmatch(words(name)) and self._counts_in(name) is not None:
@@ -215,7 +239,7 @@ class Campaign:
                     f"features and outcomes. If {name!r} counts the people, give --weight {name!r}."
                 )
         if not weight or (counts := self._counts_in(weight)) is None:
-            return table
+            return None
         if self.roles.revenue:
             raise InputError(
                 f"{table.name} is a table of counts, which cannot show how much orders vary. Give a row for "

@@ -104,13 +104,7 @@ class Observer:
 
 def weights(column: pl.Series, reading: Reading) -> pl.Series:
     """How many people each row stands for."""
-    people = values.numbers(column, reading)
-    if unusable := people.null_count() + int((people < 0).sum()):
-        raise InputError(
-            f"Column {column.name!r} is blank or negative on {counted(unusable)}. As --weight, it must say "
-            "how many people each row stands for."
-        )
-    return people
+    return values.amounts(column, reading, "As --weight, it must say how many people each row stands for.")
 
 
 def check_people(column: str, people: float, rows: int) -> None:

@@ -152,7 +152,12 @@ class Arms:
     def numbers(self, column: pl.Series) -> pl.Series:
         """Each row's arm; null for a label that is none of them."""
         known = arm_keys(pl.Series([self.control, *self.offers]))
-        return arm_keys(column).replace_strict(known, range(len(known)), default=None).cast(pl.Int8)
+        return values.by_distinct(
+            column,
+            lambda labels: (
+                arm_keys(labels).replace_strict(known, range(len(known)), default=None).cast(pl.Int8)
+            ),
+        )
 
 
 def arm_keys(column: pl.Series) -> pl.Series:

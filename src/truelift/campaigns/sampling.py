@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -12,34 +12,48 @@ from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import CELL, KEY, WEIGHT, cell_number, cell_of
 from truelift.campaigns.roles import Arms
 from truelift.hashing import uniform
-from truelift.tables.shards import ROW, Shards, pack, unpack
+from truelift.tables.shards import ROW, Shards, unpack
 
+CHANCE = "__chance__"
 FIT_ROWS = 1_500_000
 SURVEY_ROWS, _SURVEY_CELLS = 300_000, 20_000_000
 
 
 def survey(campaign: Campaign, columns: Sequence[str], seed: int) -> pl.DataFrame:
     """Enough observed rows to learn the columns' kinds and bins from."""
-    rows = min(SURVEY_ROWS, _SURVEY_CELLS / (len(columns) + 1))
-    chances = np.full(len(_cell_counts(campaign)), rows / len(campaign))
-    return _drawn(campaign, campaign.observed(columns), chances, seed, "survey").collect()
+    shards, rows = campaign.observed(columns), min(SURVEY_ROWS, _SURVEY_CELLS / (len(columns) + 1))
+    if rows < len(campaign):
+        is_drawn = _draw(campaign, np.full(len(_cell_counts(campaign)), rows / len(campaign)), seed, "survey")
+        shards = shards.map(lambda frame: frame.filter(is_drawn(frame)))
+    return shards.collect()
 
 
-def thinned(campaign: Campaign, columns: Sequence[str], seed: int, arms: Arms | None = None) -> Shards:
-    """About `FIT_ROWS` observed rows at most, each with a `WEIGHT` for those left out."""
+def marked(campaign: Campaign, columns: Sequence[str], seed: int, arms: Arms | None = None) -> Shards:
+    """The observed rows. Of a large log, about `FIT_ROWS` are drawn, and only those have a `CHANCE`."""
     shards = campaign.observed(columns, arms)
     if not is_large(campaign):
         return shards
     chances = _keep_chances(_cell_counts(campaign), FIT_ROWS)
     labels = [campaign.arms.control, *campaign.arms.offers]
     places = (arms or campaign.arms).numbers(pl.Series(labels)).to_numpy()
-    by_cell = chances.reshape(-1, 4)[places.argsort()].ravel()
+    by_cell, is_drawn = (
+        chances.reshape(-1, 4)[places.argsort()].ravel(),
+        _draw(campaign, chances, seed, "thin"),
+    )
 
-    def weigh(frame: pl.DataFrame) -> pl.DataFrame:
-        people = unpack(frame, WEIGHT) if WEIGHT in frame.columns else 1
-        return frame.with_columns(pack(**{WEIGHT: people / by_cell[cell_of(frame)]}))
+    def mark(frame: pl.DataFrame) -> pl.DataFrame:
+        chance = np.where(is_drawn(frame), by_cell[cell_of(frame)], np.nan)
+        return frame.with_columns(pl.Series(CHANCE, chance, nan_to_null=True))
 
-    return _drawn(campaign, shards, chances, seed, "thin").map(weigh)
+    return shards.map(mark)
+
+
+def thinned(frame: pl.DataFrame) -> pl.DataFrame:
+    """Of `marked` rows, those to fit on, each with a `WEIGHT` for those left out."""
+    if CHANCE not in frame.columns:
+        return frame
+    people = pl.col(WEIGHT) if WEIGHT in frame.columns else 1
+    return frame.drop_nulls(CHANCE).with_columns((people / pl.col(CHANCE)).alias(WEIGHT)).drop(CHANCE)
 
 
 def is_large(campaign: Campaign) -> bool:
@@ -60,18 +74,11 @@ def _keep_chances(counts: Array, limit: float) -> Array:
     return np.minimum(1, level / counts.clip(min=1))
 
 
-def _drawn(campaign: Campaign, shards: Shards, chances: Array, seed: int, purpose: str) -> Shards:
-    """The rows of `shards`, each kept with its cell's chance."""
-    if chances.min() >= 1:
-        return shards
+def _draw(campaign: Campaign, chances: Array, seed: int, purpose: str) -> Callable[[pl.DataFrame], Array]:
+    """Draw each row with its cell's chance. The result tells which rows of a frame were drawn."""
 
     def draw(keys: pl.DataFrame) -> pl.DataFrame:
         return keys[[ROW]].filter(uniform(unpack(keys, KEY), seed, purpose) < chances[unpack(keys, CELL)])
 
-    kept = np.r_[np.sort(unpack(campaign.keys.map(draw).collect(), ROW)), -1]
-
-    def keep(frame: pl.DataFrame) -> pl.DataFrame:
-        rows = unpack(frame, ROW)
-        return frame.filter(kept[kept[:-1].searchsorted(rows)] == rows)
-
-    return shards.map(keep)
+    drawn = np.r_[np.sort(unpack(campaign.keys.map(draw).collect(), ROW)), -1]
+    return lambda frame: drawn[drawn[:-1].searchsorted(unpack(frame, ROW))] == unpack(frame, ROW)

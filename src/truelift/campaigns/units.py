@@ -49,11 +49,9 @@ class Groups:
 
     @classmethod
     def of(cls, value: Array, arm: Array) -> Groups:
-        _, group = np.unique(value, return_inverse=True)
+        distinct, group = np.unique(value, return_inverse=True)
         arms = int(arm.max(initial=0)) + 1
-        counts = np.bincount(group * arms + arm, minlength=(group.max(initial=0) + 1) * arms).reshape(
-            -1, arms
-        )
+        counts = np.bincount(group * arms + arm, minlength=len(distinct) * arms).reshape(-1, arms)
         return cls(counts[counts.sum(axis=1) > 1], counts.sum(axis=0) / max(len(arm), 1))
 
     @property

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from statistics import NormalDist
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
 from truelift.arrays import Array
 from truelift.campaigns.observing import raw_hash
-from truelift.checks import checks
+from truelift.checks import leaks, validity
 from truelift.economics import Incentive
-from truelift.encoding import leaks
+from truelift.encoding.assignment import decides
 from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.features import MISSING, Column
 from truelift.encoding.rows import Rows
@@ -25,15 +26,15 @@ _LEAST_CORRELATION = 0.02  # A learned propensity errs a little, which a large l
 
 def check_amounts(log: EncodedLog, incentive: Incentive) -> None:
     """Refuse a margin or a cost that records what happened, or that is a share and not money."""
-    rows, engagement, flags = log.rows, bool(log.layout.roles.engagement), incentive.columns
-    columns = log.binned(list(flags))
+    rows, flags = log.rows, incentive.columns
+    columns, outcomes = log.binned(list(flags)), leaks.outcomes(rows, bool(log.layout.roles.engagement))
     if rows.revenue is not None:
         largest = {column.name: column.span[1] for column, _ in columns if column.span}
         incentive.refuse_fractions(float(rows.revenue[rows.bought].mean()), largest)
     for column, bins in columns:
-        if leaks.decides(bins, rows.arm) or _tells_the_offer(bins, rows):
+        if decides(bins, rows.arm) or _tells_the_offer(bins, rows):
             follows = "who was sent the offer"
-        elif leaks.settles(column, bins, rows, engagement) or _zero_unless_bought(column, bins, rows):
+        elif leaks.settles(column, bins, rows, outcomes) or _zero_unless_bought(column, bins, rows):
             follows = "who bought or engaged"
         else:
             continue
@@ -41,13 +42,13 @@ def check_amounts(log: EncodedLog, incentive: Incentive) -> None:
             f"Column {column.name!r} follows {follows}, so it records what happened. {flags[column.name]} "
             "must say what the amount would be on any row, sent or not, bought or not. Give one number "
             "(with several offers, one for each), and "
-            f"{checks.leave_out(log.campaign.roles, [column.name])}."
+            f"{validity.leave_out(log.campaign.roles, [column.name])}."
         )
 
 
 def _tells_the_offer(bins: Array, rows: Rows) -> bool:
     sent = rows.arm > 0
-    return any(leaks.decides(bins[sent], rows.arm[sent] == arm) for arm in range(2, rows.arm.max() + 1))
+    return any(decides(bins[sent], rows.arm[sent] == arm) for arm in range(2, rows.arm.max() + 1))
 
 
 def _zero_unless_bought(column: Column, bins: Array, rows: Rows) -> bool:
@@ -62,15 +63,15 @@ def check_spare(log: EncodedLog, propensity: Callable[[], Array], *, learned: bo
     """
     roles, rows, suspects = log.campaign.roles, log.rows, []
     for column, bins in log.binned(log.spare):
-        if leaks.settles(column, bins, rows, bool(roles.engagement)):
-            checks.refuse_weights(roles, [(column, bins)], rows)
+        if leaks.settles(column, bins, rows, leaks.outcomes(rows, bool(roles.engagement))):
+            validity.refuse_weights(roles, [(column, bins)], rows)
             if leaks.rules_out_buying(column, bins, rows) or _idle_unless_sent(bins, rows):
                 continue
-        decides = leaks.decides(bins, rows.arm)
-        checks.refuse_groups([(column, bins)] * decides, rows)
-        records_the_send = decides and (
-            roles.propensity is not None or (bins[rows.arm == 0] == MISSING).all()
-        )
+        deciding = decides(bins, rows.arm)
+        if deciding:
+            validity.refuse_groups([(column, bins)], rows)
+        blank_in_control = (bins[rows.arm == 0] == MISSING).all()
+        records_the_send = deciding and (roles.propensity is not None or blank_in_control)
         if np.ptp(bins) and not records_the_send:
             suspects.append((column, bins))
     if not suspects:
@@ -82,7 +83,7 @@ def check_spare(log: EncodedLog, propensity: Callable[[], Array], *, learned: bo
         raise InputError(
             f"{quoted(names, 30)} predicts who was sent the offer, and the model does not use it. If it was "
             f"known before the send, it may have set the buying too: give --adjust-for {adjusted!r}. "
-            f"If it was recorded after the send, {checks.leave_out(roles, names)}."
+            f"If it was recorded after the send, {validity.leave_out(roles, names)}."
         )
 
 
@@ -99,9 +100,11 @@ def _predicts(
     if _clumps(log.frame[column.name], rows, (rows.arm > 0) - 1 + chances[:, 0], learned):
         return True
     group = leaks.coarse(column, bins, _GROUPS)
-    alone = [group == value for value in np.unique(group)] + [bins.astype(float)] * (column.edges is not None)
+    alone = [group == value for value in np.unique(group)]
+    if column.edges is not None:
+        alone.append(bins.astype(float))
     for count, contrasts in ((len(alone), iter(alone)), (3 * _PARTNERS, _within_features(log, column, bins))):
-        critical = -ndtri(_FALSE_ALARM / (4 * count * len(arms) * columns))
+        critical = -NormalDist().inv_cdf(_FALSE_ALARM / (4 * count * len(arms) * columns))
         for contrast in contrasts:
             centred = rows.weight * (contrast - np.average(contrast, weights=rows.weight))
             for arm in arms:
@@ -118,10 +121,8 @@ def _predicts(
 def _clumps(values: pl.Series, rows: Rows, residual: Array, learned: bool) -> bool:
     """Whether rows that share one of many values, such as a branch, tend to be in the same arm."""
     first = rows.one_a_cluster
-    group, residual = (
-        np.unique(raw_hash(values)[first], return_inverse=True)[1],
-        (rows.weight * residual)[first],
-    )
+    group = np.unique(raw_hash(values)[first], return_inverse=True)[1]
+    residual = (rows.weight * residual)[first]
     if np.count_nonzero(np.bincount(group) > 1) <= _GROUPS:
         return False
     sums, squares, fourths = (np.bincount(group, residual**power) for power in (1, 2, 4))
@@ -132,10 +133,8 @@ def _clumps(values: pl.Series, rows: Rows, residual: Array, learned: bool) -> bo
 
 def _within_features(log: EncodedLog, column: Column, bins: Array) -> Iterator[Array]:
     """The column's upper half times parts of each feature, as when each wave favoured another channel."""
-    upper = (
-        leaks.coarse(column, bins, 3) == 2 if column.edges is not None else bins == np.bincount(bins).argmax()
-    )
-    for _, (feature, values) in zip(range(_PARTNERS), checks.binned(log.layout, log.rows), strict=False):
+    upper = bins == np.bincount(bins).argmax() if column.edges is None else leaks.coarse(column, bins, 3) == 2
+    for feature, values in islice(validity.binned(log.layout, log.rows), _PARTNERS):
         group = leaks.coarse(feature, values, 3)
         for part in (group == value for value in np.unique(group)[1:]):
             yield (upper - upper.mean()) * (part - part.mean())

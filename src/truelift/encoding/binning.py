@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
-from truelift.encoding.features import FEW_LABELS, MISSING, OTHER, RARE_LABEL, Column, Kind, Side
-from truelift.spelling import dates, values
+from truelift.encoding.features import (
+    FEW_LABELS,
+    MAX_BINS,
+    MISSING,
+    OTHER,
+    RARE_LABEL,
+    Binned,
+    Column,
+    Kind,
+    Side,
+)
+from truelift.spelling import ages, dates, values
 from truelift.spelling.values import Reading
 
-_MAX_BINS = 256
 _MOSTLY = 0.9
 _MOST_SPELLINGS = 20
 _UNLEARNED_ROWS, _UNLEARNED_SHARE = 20, 0.01  # Blanks or rare labels under both teach a model nothing.
@@ -39,8 +47,8 @@ def kind_of(column: pl.Series, reading: Reading) -> Kind:
 
 
 def learn_column(
-    column: pl.Series, reading: Reading, side: Side = "both", present: Any = None
-) -> tuple[Column, Array]:
+    column: pl.Series, reading: Reading, side: Side = "both", present: ages.Present | None = None
+) -> Binned:
     """How a column is binned, and its rows' bins. Given the `present`, dates become ages."""
     if (kind := kind_of(column, reading)) == "label":
         return learn_labels(column, side)
@@ -51,17 +59,17 @@ def learn_column(
     return _with_shares(replace(learned, edges=_edges(numbers), span=span), parsed, [MISSING])
 
 
-def learn_labels(column: pl.Series, side: Side = "both") -> tuple[Column, Array]:
+def learn_labels(column: pl.Series, side: Side = "both") -> Binned:
     """`learn_column`, taking the values as labels whatever they look like."""
     parsed = values.labels(column)
     counts = parsed.drop_nulls().rename("level").value_counts().filter(pl.col("count") >= RARE_LABEL)
-    levels = counts.sort("count", "level", descending=[True, False])["level"].head(_MAX_BINS - 2)
+    levels = counts.sort("count", "level", descending=[True, False])["level"].head(MAX_BINS - 2)
     spellings = _spellings(column, parsed, levels)
     learned = Column(column.name, "label", side, levels=levels.to_list(), spellings=spellings)
     return _with_shares(learned, parsed, [MISSING, OTHER])
 
 
-def _with_shares(column: Column, parsed: pl.Series, specials: list[int]) -> tuple[Column, Array]:
+def _with_shares(column: Column, parsed: pl.Series, specials: list[int]) -> Binned:
     bins = column.bin(parsed)
     sizes, few = np.bincount(bins, minlength=column.size), min(_UNLEARNED_ROWS, _UNLEARNED_SHARE * len(bins))
     unlearned = [special for special in specials if sizes[special] < few]
@@ -81,8 +89,8 @@ def _edges(numbers: Array) -> Array:
     """Cuts between neighbouring values: all of them, or those nearest to even quantiles."""
     distinct, counts = np.unique(numbers, return_counts=True)
     below = np.arange(len(distinct) - 1)
-    if len(distinct) >= _MAX_BINS:
-        shares = np.arange(1, _MAX_BINS - 1) / (_MAX_BINS - 1)
+    if len(distinct) >= MAX_BINS:
+        shares = np.arange(1, MAX_BINS - 1) / (MAX_BINS - 1)
         below = np.searchsorted(counts.cumsum(), shares * len(numbers))
         below = np.unique(below.clip(max=len(distinct) - 2))
     return distinct[below] / 2 + distinct[below + 1] / 2

@@ -7,23 +7,23 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
-from truelift.campaigns import sampling, units
+from truelift.campaigns import sampling
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, KEY
-from truelift.encoding import leaks
+from truelift.encoding.assignment import is_code, may_be_code
 from truelift.encoding.binning import learn_column, learn_labels
-from truelift.encoding.features import FEW_LABELS, RARE_LABEL, Column, Encoder, Features
+from truelift.encoding.features import RARE_LABEL, Binned, Encoder, Features
 from truelift.encoding.layout import Layout
-from truelift.encoding.rows import CLUSTER, Rows, content_hash, first_named, identity
-from truelift.encoding.survey import has_copies, with_known, with_units
+from truelift.encoding.rows import CLUSTER, Rows, content_hash, first_named, has_repeats, identity
+from truelift.encoding.survey import crowds_among_copies, with_ids, with_units
 from truelift.feedback import InputError, notice, quoted
-from truelift.hashing import hash_text
 from truelift.spelling import ages
 from truelift.spelling.values import Reading
-from truelift.tables.shards import Shards, pack, unpack
+from truelift.tables.shards import LocalShards, Shards, pack, unpack
 from truelift.tables.sheets import name_key
 
 _CHECKED_ROWS = 250_000
@@ -55,45 +55,46 @@ class EncodedLog:
         cls, campaign: Campaign, layout: Layout, carry: Sequence[str] = (), *, surveyed: bool = False
     ) -> EncodedLog:
         """`carry` names raw columns that later steps need. `surveyed` says that it gave the layout."""
-        log = cls._read(campaign, layout, carry, surveyed)
-        if campaign.roles.propensity is not None:
-            return log
-        features = zip(layout.encoder.binned, log.sample.rows.x.bins.T, strict=True)
-        if codes := [
-            column.name for column, bins in features if leaks.is_code(column, bins, log.sample.rows)
-        ]:
-            notice(
-                f"Each value of {quoted(codes)} had a send rate of its own, and estimates adjust for that."
-            )
-            return replace(cls._read(campaign, layout, [*carry, *codes], surveyed), codes=codes)
-        return log
-
-    @classmethod
-    def _read(cls, campaign: Campaign, layout: Layout, carry: Sequence[str], surveyed: bool) -> EncodedLog:
         layout, roles, reading = layout.at(campaign.roles.as_of), campaign.roles, campaign.table.reading
         campaign.table.find(carry)
         used = {name_key(name) for name in (*layout.inputs, *roles.named_features, *carry)}
         spare = [name for name in campaign.features if name_key(name) not in used]
         spare += [name for name in ages.as_of_columns(roles.as_of) if name not in roles.adjust_for]
-        hints = [] if surveyed else [name for name in campaign.table.columns if units.names_a_unit(name)]
-        carry = [*carry, *roles.adjust_for]
-        raw = [*carry, *spare, *hints, *filter(None, [roles.id, roles.user, roles.cluster, layout.roles.id])]
-        columns, arms = [*layout.inputs, *raw], layout.arms_in(campaign)
+        hints = [] if surveyed else campaign.unit_names
+        looked_at = [*spare, *hints, *filter(None, [roles.id, roles.user, roles.cluster, layout.roles.id])]
+        searched = layout.encoder.binned if roles.propensity is None else []
 
-        some = layout.encode(sampling.thinned(campaign, columns, layout.seed, arms), reading, raw)
-        if sampling.is_large(campaign):
-            shards = layout.encode(campaign.observed(columns, arms), reading, raw)
-        else:
-            shards = some = some.keep("Reading")
-        frame = some.collect().sort(KEY, ARM, ENGAGED, BOUGHT)
-        if not surveyed:
-            clusters = _Clusters.of(campaign, layout, frame, [*hints, *spare])
-            shards, frame = shards.map(clusters), clusters(frame)
-            spare = [name for name in spare if name != clusters.column]
-        unneeded = set(raw) - set(carry)
-        shards = shards.map(lambda encoded: encoded.drop(unneeded))
-        clustered = bool(layout.roles.unit) or frame[CLUSTER].n_unique() < len(frame)
-        return cls(campaign, layout, shards, frame, spare, clustered)
+        def encode(likely_codes: list[str]) -> Shards:
+            raw = [*carry, *likely_codes, *roles.adjust_for, *looked_at]
+            observed = sampling.marked(
+                campaign, [*layout.inputs, *raw], layout.seed, layout.arms_in(campaign)
+            )
+            encoded = observed.map(lambda frame: layout.encode(frame, reading, raw))
+            return encoded.keep("Encoding", sparing=sampling.is_large(campaign) or bool(likely_codes))
+
+        def assemble(encoded: Shards, codes: list[str]) -> EncodedLog:
+            needed = {*carry, *roles.adjust_for, *codes}
+            idle = set(layout.encoder.names) - needed - set(looked_at)
+            shards = layout.folded(encoded.map(lambda frame: frame.drop(idle, strict=False)))
+            frame, unused = _in_hash_order(shards.map(sampling.thinned).collect()), spare
+            if not surveyed:
+                clusters = _Clusters.of(campaign, layout, frame, [*hints, *spare])
+                shards, frame = shards.map(clusters), clusters(frame)
+                unused = [name for name in spare if name != clusters.column]
+            dropped = {*looked_at, sampling.CHANCE} - needed
+            shards = shards.map(lambda part: part.drop(dropped, strict=False))
+            clustered = bool(layout.roles.unit) or has_repeats(unpack(frame, CLUSTER))
+            return cls(campaign, layout, shards, frame, unused, clustered, codes)
+
+        # Only the encoded rows show a code, whose raw values are then needed. A fit keeps the likely ones.
+        likely = [column.name for column in searched if surveyed and may_be_code(column)]
+        log = assemble(encoded := encode(likely), [])
+        rows = log.sample.rows
+        codes = [c.name for c, bins in zip(searched, rows.x.bins.T, strict=False) if is_code(c, bins, rows)]
+        if not codes:
+            return log
+        notice(f"Each value of {quoted(codes)} had a send rate of its own, and estimates adjust for that.")
+        return assemble(encoded if set(codes) <= set(likely) else encode(codes), codes)
 
     @property
     def reading(self) -> Reading:
@@ -106,11 +107,11 @@ class EncodedLog:
     @cached_property
     def sample(self) -> EncodedLog:
         """With few enough rows in `frame` to test every column quickly. They are in the order of a hash."""
-        return (
-            self if len(self.frame) <= _CHECKED_ROWS else replace(self, frame=self.frame.head(_CHECKED_ROWS))
-        )
+        if len(self.frame) <= _CHECKED_ROWS:
+            return self
+        return replace(self, frame=self.frame.head(_CHECKED_ROWS))
 
-    def binned(self, names: Sequence[str]) -> list[tuple[Column, Array]]:
+    def binned(self, names: Sequence[str]) -> list[Binned]:
         """Raw columns of `frame` with their bins, leaving out any that could not be a feature."""
         learned = []
         for name in names:
@@ -128,15 +129,12 @@ class EncodedLog:
         for name in sorted({*self.campaign.roles.adjust_for, *self.codes}):
             raw = self.frame[name]
             column = learn_column(raw, self.reading)[0]
-            columns += [column] * (name not in self.codes)
+            if name not in self.codes:
+                columns.append(column)
             if column.kind != "label" and 4 < raw.n_unique() <= len(raw) / RARE_LABEL:
                 columns.append(learn_labels(raw)[0])
-        return Encoder([self._with_ids(column) for column in columns if column.varies])
-
-    def _with_ids(self, column: Column) -> Column:
-        if len(column.levels or ()) <= FEW_LABELS:
-            return column
-        return with_known(column, hash_text(column.parse(self.frame[column.name], self.reading)))
+        varying = [column for column in columns if column.varies]
+        return Encoder(with_ids(varying, lambda _: LocalShards.of(self.frame), self.reading))
 
     @cached_property
     def adjusted_layout(self) -> Layout:
@@ -148,6 +146,11 @@ class EncodedLog:
     def adjusted_rows(self) -> Rows:
         """`rows`, in the columns of `adjusted_layout`."""
         return with_covariates(self.frame, self.covariates, self.reading)
+
+
+def _in_hash_order(frame: pl.DataFrame) -> pl.DataFrame:
+    keys = unpack(frame, KEY)
+    return frame.sort(KEY, ARM, ENGAGED, BOUGHT) if has_repeats(keys) else frame.rechunk()[keys.argsort()]
 
 
 def with_covariates(frame: pl.DataFrame, covariates: Encoder, reading: Reading) -> Rows:
@@ -168,13 +171,14 @@ class _Clusters:
         known = {"id": theirs.id or ours.id, "cluster": theirs.cluster or ours.cluster}
         asked = campaign.with_roles(features=None, user_features=(), item_features=(), **known)
         roles = with_units(asked, frame, columns)
-        content = content_hash(Features.of(frame))
-        copied = layout.crowds is None and not roles.user and has_copies(frame, content, roles)
-        return cls(roles.unit if roles.unit != ours.unit else None, units.crowds(content) if copied else None)
+        crowds = None
+        if layout.crowds is None and not roles.user:
+            crowds = crowds_among_copies(frame, content_hash(Features.of(frame)), roles)
+        return cls(roles.unit if roles.unit != ours.unit else None, crowds)
 
     def __call__(self, frame: pl.DataFrame) -> pl.DataFrame:
         cluster = first_named(identity(frame, [self.column]), unpack(frame, CLUSTER))
         if self.crowds is not None:
             content = content_hash(Features.of(frame))
-            cluster = first_named(content * ~pl.Series(content).is_in(self.crowds).to_numpy(), cluster)
+            cluster = first_named(np.where(np.isin(content, self.crowds), 0, content), cluster)
         return frame.with_columns(pack(**{CLUSTER: cluster}))

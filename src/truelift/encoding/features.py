@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import datetime as dt
-import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from truelift.arrays import Array
+from truelift.arrays import Array, compiled
 from truelift.feedback import InputError, quoted
-from truelift.hashing import hash_text, hash_word
+from truelift.hashing import hash_text
 from truelift.spelling import ages, values
 from truelift.spelling.values import Reading
 from truelift.tables.shards import pack, unpack
@@ -23,37 +22,45 @@ from truelift.tables.shards import pack, unpack
 Kind = Literal["number", "date", "age", "label", "id"]
 Side = Literal["user", "item", "both"]
 
-BINS, IDS = "__bins__", "__ids__"
+BINS, IDS = "__bins_", "__ids__"  # A frame has a column for each bin, named `BINS` and its place.
+MAX_BINS = 256
 MISSING, OTHER = 0, 1  # The bins of a blank, and of a rare or new label.
 FEW_LABELS = 24  # More than this, and each label also gets an id, for a shrunken effect of its own.
 RARE_LABEL = 5  # A label seen less often is not kept, so that names do not reach the model file.
-_GRID = 8192
 _FIX = "Correct those cells, or leave the column out with --ignore."
 
 
 @dataclass(frozen=True)
 class Features:
-    """Encoded rows: a bin for each of `Encoder.binned`, and an id for each of `Encoder.indexed`."""
+    """Encoded rows: a bin for each of `Encoder.binned`, and an id for each of `Encoder.indexed`.
+
+    Both are shaped (rows, columns), and each column of `bins` is contiguous.
+    """
 
     bins: Array
     ids: Array
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Features:
-        return cls(unpack(frame, BINS), unpack(frame, IDS).astype(np.int32, copy=False))
+        columns = [unpack(frame, name) for name in frame.columns if name.startswith(BINS)]
+        bins = np.array(columns, np.uint8).reshape(len(columns), len(frame)).T
+        return cls(bins, unpack(frame, IDS).astype(np.int32, copy=False))
 
     def __len__(self) -> int:
         return len(self.bins)
 
     def __getitem__(self, rows: Array | slice) -> Features:
-        return Features(self.bins[rows], self.ids[rows])
+        if isinstance(rows, slice):
+            return Features(self.bins[rows], self.ids[rows])
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Features(np.asfortranarray(self.bins).T.take(places, axis=1).T, self.ids[places])
 
     def after(self, first: Features) -> Features:
         """These columns, following some others of the same rows."""
-        return Features(np.hstack([first.bins, self.bins]), np.hstack([first.ids, self.ids]))
+        return Features(np.vstack([first.bins.T, self.bins.T]).T, np.hstack([first.ids, self.ids]))
 
     def packed(self) -> list[pl.Series]:
-        return pack(**{BINS: self.bins, IDS: self.ids})
+        return pack(**{f"{BINS}{place}__": bins for place, bins in enumerate(self.bins.T)}, **{IDS: self.ids})
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ class Column:
     def id_count(self) -> int:
         return 0 if self.known is None else len(self.known) + 1
 
-    def parse(self, column: pl.Series, reading: Reading, present: Any = None) -> pl.Series:
+    def parse(self, column: pl.Series, reading: Reading, present: ages.Present | None = None) -> pl.Series:
         """Floats for a number, days for a date or an age, and otherwise the text that is matched.
 
         An age needs the `present`, from `ages.present_day`.
@@ -115,67 +122,100 @@ class Column:
             return -(ages.days(column, reading) - present)
         return values.labels(column) if self.kind == "label" else id_text(column, self.verbatim)
 
-    def bin(self, parsed: pl.Series) -> Array:
+    def encode(self, column: pl.Series, reading: Reading, present: ages.Present | None) -> Array:
+        """The bins of a raw column. Each distinct label is parsed and looked up once."""
         if self.edges is not None:
-            return self._bin_numbers(parsed.to_numpy())
-        bins = parsed.replace_strict(self._places, default=OTHER, return_dtype=pl.UInt8)
-        return np.where(parsed.is_null().to_numpy(), MISSING, bins.to_numpy()).astype(np.uint8)
+            return self.bin(self.parse(column, reading, present))
+        return values.by_distinct(column, lambda cells: pl.Series(self.bin(values.labels(cells)))).to_numpy()
 
-    def _bin_numbers(self, numbers: Any) -> Array:
-        above = _edges_below(np.asarray(self.edges), numbers)
-        return np.where(np.isfinite(numbers), above + 1, MISSING).astype(np.uint8)
+    def bin(self, parsed: pl.Series) -> Array:
+        if self.edges is None:
+            return values.by_distinct(parsed, lambda labels: pl.Series(self.bin_labels(labels))).to_numpy()
+        return _bin_numbers(self.padded_edges[None], parsed.to_numpy()[None])[0]
 
-    def _bin_one(self, number: float) -> int:
-        return int(np.asarray(self.edges).searchsorted(number)) + 1 if math.isfinite(number) else MISSING
+    def bin_labels(self, labels: Iterable[str | None]) -> Array:
+        return np.array([self._bin_of_label.get(label, OTHER) for label in labels], np.uint8)
+
+    def hashes(self, frame: pl.DataFrame, reading: Reading) -> Array:
+        return hash_text(self.parse(frame[self.name], reading))
 
     def index(self, hashes: Array) -> Array:
         """Ids from 1; 0 for a value that the log did not hold."""
         known = np.asarray(self.known)
         if not len(known):
             return np.zeros(len(hashes), np.int32)
-        place = np.searchsorted(known, hashes).clip(max=len(known) - 1)
+        place = np.minimum(known.searchsorted(hashes), len(known) - 1)
         return np.where(known[place] == hashes, place + 1, 0).astype(np.int32)
 
-    def encode_one(self, value: Any, reading: Reading, present: float = 0.0) -> tuple[int, int]:
-        """The bin and id of one value. Plain values skip the cost of building a column."""
-        parsed: Any
-        if self.kind == "number" and isinstance(value, Real):
-            parsed = float(value)
-        elif self.kind in ("date", "age"):
-            parsed = day_of(self.name, value, reading)
-            parsed = present - parsed if self.kind == "age" and parsed is not None else parsed
-        elif self.kind == "id" and type(value) in (str, int) and "." not in str(value):
-            parsed = str(value).strip()
-        elif value is None or (isinstance(value, str) and value in self._places):
-            parsed = value
-        else:
-            parsed = _parse_one(self.name, self.kind, self.verbatim, _hashable(value), reading)
-        if parsed is None:
-            return MISSING, 0
-        if self.edges is not None:
-            return self._bin_one(parsed), 0
-        hashes = np.array([hash_word(parsed)], np.uint64) if self.id_count else None
-        return self._places.get(parsed, OTHER), 0 if hashes is None else int(self.index(hashes)[0])
+    def parse_one(self, value: object, reading: Reading, present: float = 0.0) -> Any:
+        """`parse` of one value. One that no rule would change skips the cost of building a column."""
+        if self.kind == "number" and isinstance(value, float | int | Real):
+            return value
+        if self.kind == "label" and isinstance(value, str) and value in self._bin_of_label:
+            return value
+        if self.kind == "id":
+            return id_text_of_one(self.name, value, self.verbatim)
+        if self.kind in ("date", "age"):
+            day = day_of(self.name, value, reading)
+            return present - day if self.kind == "age" and day is not None else day
+        return _parse_one(self.name, self.kind, _hashable(value), reading)
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {level: place for place, level in enumerate(self.levels or (), OTHER + 1)}
+    def padded_edges(self) -> Array:
+        """As many for every column, the spare ones infinite."""
+        edges = np.asarray(self.edges, float)
+        return np.r_[edges, np.full(MAX_BINS - 1 - len(edges), np.inf)]
+
+    @cached_property
+    def _bin_of_label(self) -> dict[str | None, int]:
+        return {None: MISSING} | {level: place for place, level in enumerate(self.levels or (), OTHER + 1)}
+
+
+Binned: TypeAlias = tuple[Column, Array]  # A column, and the bins of some rows.
+
+
+def _bin_numbers(edges: Array, numbers: Array) -> Array:
+    """One more than the edges below each number. Every matrix has a row for each feature."""
+    bins, numbers = np.empty(numbers.shape, np.uint8), np.ascontiguousarray(numbers, float).view()
+    numbers.flags.writeable = False  # As polars lends them, so that one compilation serves all.
+    _search(edges, numbers, bins)
+    return bins
+
+
+@compiled
+def _search(edges: Array, numbers: Array, bins: Array) -> None:
+    """A binary search with no branches, whose steps the processor overlaps from one number to the next."""
+    for feature in range(len(edges)):
+        cuts = edges[feature]
+        for row in range(numbers.shape[1]):
+            number, below = numbers[feature, row], np.uint64(0)
+            for power in range(8):
+                step = np.uint64(128 >> power)
+                below += step * np.uint64(cuts[below + step - np.uint64(1)] < number)
+            bins[feature, row] = below + np.uint64(1) if np.isfinite(number) else np.uint64(MISSING)
 
 
 @lru_cache(maxsize=50_000, typed=True)
-def _parse_one(name: str, kind: Kind, verbatim: bool, value: Any, reading: Reading) -> Any:
+def _parse_one(name: str, kind: Kind, value: object, reading: Reading, verbatim: bool = False) -> Any:
     return Column(name, kind, verbatim=verbatim).parse(pl.Series(name, [value]), reading)[0]
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: Any) -> Hashable:
     return value if isinstance(value, Hashable) else tuple(value)
 
 
-def day_of(name: str, value: Any, reading: Reading) -> float | None:
+def day_of(name: str, value: object, reading: Reading) -> float | None:
     """One date, in days since 1970."""
     if isinstance(value, dt.date):
         return ages.day(value) if value == value else None
-    return _parse_one(name, "date", False, value, reading)
+    return _parse_one(name, "date", _hashable(value), reading)
+
+
+def id_text_of_one(name: str, value: object, verbatim: bool) -> str | None:
+    """`id_text` of one value. One that no rule would change skips the cost of building a column."""
+    if type(value) in (str, int) and (text := str(value)) == text.strip() and not text.endswith(".0"):
+        return text
+    return _parse_one(name, "id", _hashable(value), Reading(), verbatim)
 
 
 def id_text(column: pl.Series, verbatim: bool = False) -> pl.Series:
@@ -223,17 +263,19 @@ class Encoder:
         return ((column, column.parse(frame[column.name], reading, present)) for column in self.columns)
 
     def encode(self, frame: pl.DataFrame, reading: Reading) -> Features:
-        bins = np.empty((len(self.binned), len(frame)), np.uint8)
-        ids = np.empty((len(self.indexed), len(frame)), np.int32)
-        bin_rows, id_rows = iter(bins), iter(ids)
-        for column, parsed in self.parse(frame, reading):
-            if column.kind != "id":
-                next(bin_rows)[:] = column.bin(parsed)
-            if column.id_count:
-                next(id_rows)[:] = column.index(hash_text(parsed))
-        return Features(np.ascontiguousarray(bins.T), np.ascontiguousarray(ids.T))
+        present = ages.present_day(self.as_of, frame, reading) if self.aged else None
+        bins = np.empty((len(frame), len(self.binned)), np.uint8, order="F")
+        for place, column in enumerate(self.binned):
+            bins[:, place] = column.encode(frame[column.name], reading, present)
+        return Features(bins, self.ids(frame, reading))
 
-    def present_of(self, row: Mapping[str, Any], reading: Reading) -> float:
+    def ids(self, frame: pl.DataFrame, reading: Reading) -> Array:
+        ids = np.empty((len(frame), len(self.indexed)), np.int32)
+        for place, column in enumerate(self.indexed):
+            ids[:, place] = column.index(column.hashes(frame, reading))
+        return ids
+
+    def present_of(self, row: Mapping[str, object], reading: Reading) -> float:
         """The day from which one row's ages are counted."""
         if not (self.as_of and self.aged):
             return 0.0
@@ -243,43 +285,37 @@ class Encoder:
             raise InputError(f"The row's {self.as_of!r} is blank. Give the date that ages are counted from.")
         return present
 
-    def encode_one(self, row: Mapping[str, Any], reading: Reading) -> Features:
+    @cached_property
+    def _padded_edges(self) -> Array:
+        """A row for each of `binned`. That of a label is not used."""
+        edges = [np.zeros(MAX_BINS - 1) if c.edges is None else c.padded_edges for c in self.binned]
+        return np.reshape(edges, (-1, MAX_BINS - 1))
+
+    def encode_one(self, row: Mapping[str, object], reading: Reading) -> Features:
+        """`encode` of one row, with all of its numbers binned in one call."""
         present = self.present_of(row, reading)
-        codes = [(c, *c.encode_one(row[c.name], reading, present)) for c in self.columns]
-        bins = [bin_ for column, bin_, _ in codes if column.kind != "id"]
-        ids = [id_ for column, _, id_ in codes if column.id_count]
-        return Features(np.array([bins], np.uint8), np.array([ids], np.int32))
+        parsed = {c.name: c.parse_one(row[c.name], reading, present) for c in self.columns}
+        numbers = np.array([None if c.edges is None else parsed[c.name] for c in self.binned], float)
+        bins = _bin_numbers(self._padded_edges, numbers[:, None])
+        for place, column in enumerate(self.binned):
+            if column.edges is None:
+                bins[place] = column.bin_labels([parsed[column.name]])
+        ids = [column.index(hash_text(parsed[column.name] or ""))[0] for column in self.indexed]
+        return Features(bins.T, np.array([ids], np.int32))
 
     def unfamiliar(self, x: Features) -> Array:
         """For each column, how many rows hold a value unlike any that it has learned."""
-        counts: dict[str, Any] = dict.fromkeys(self.names, 0)
+        counts = dict.fromkeys(self.names, 0)
         for column, bins in zip(self.binned, x.bins.T, strict=True):
             for special in (MISSING, OTHER) if column.kind == "label" else (MISSING,):
                 if special in column.unlearned or not np.asarray(column.shares)[special]:
-                    counts[column.name] += np.count_nonzero(bins == special)
+                    counts[column.name] += int(np.count_nonzero(bins == special))
         for column, ids in zip(self.indexed, x.ids.T, strict=True):
             if column.kind == "id":
-                counts[column.name] = np.count_nonzero(ids == 0)
+                counts[column.name] = int(np.count_nonzero(ids == 0))
         return np.array(list(counts.values()), int)
 
 
-def _edges_below(edges: Array, numbers: Any) -> Any:
-    """`searchsorted`, several times faster on long columns: most fall in a cell of a grid with no edge."""
-    if np.size(numbers) < _GRID or len(edges) < 8:
-        return edges.searchsorted(numbers)
-
-    def cell(values: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.fmin(np.fmax((values - edges[0]) * (_GRID / (edges[-1] - edges[0])), 0), _GRID).astype(
-                np.intp
-            )
-
-    below, cells = cell(edges).searchsorted(np.arange(_GRID + 2)).astype(np.uint8), cell(numbers)
-    counts, unsure = below.take(cells), np.flatnonzero((below[1:] != below[:-1]).take(cells))
-    counts[unsure] = edges.searchsorted(numbers[unsure])
-    return counts
-
-
-def require(row: Mapping[str, Any], names: list[str]) -> None:
+def require(row: Mapping[str, object], names: list[str]) -> None:
     if lacking := [name for name in names if name not in row]:
         raise InputError(f"The row has no {quoted(lacking)}. Give None where a value is unknown.")

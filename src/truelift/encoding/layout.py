@@ -12,7 +12,8 @@ from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, GIVEN, KEY, REVENUE, WEIGHT, cell_of, numbered
 from truelift.campaigns.roles import Arms, Roles, arm_keys
-from truelift.encoding.features import Encoder, Features
+from truelift.campaigns.sampling import CHANCE
+from truelift.encoding.features import BINS, Encoder, Features
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, PERSON, content_hash, first_named, identity
 from truelift.feedback import InputError, quoted
 from truelift.hashing import mix, uniform
@@ -78,25 +79,25 @@ class Layout:
             )
         return Arms(theirs.control, ours)
 
-    def encode(self, observed: Shards, reading: Reading, carry: Sequence[str] = ()) -> Shards:
-        """Observed rows in the columns that `Rows.of` reads, with `PERSON` and the raw columns `carry`."""
-        shards = observed.map(lambda frame: self._encode(frame, reading, carry))
+    def folded(self, encoded: Shards) -> Shards:
+        """Rows from `encode`, now in the columns that `Rows.of` reads, with `PERSON`."""
         if not self.distinct or (self.crowds is not None and len(self.crowds)):
-            shards = shards.regroup(KEY).map(self._number_twins)
-        return shards.map(self._fold)
+            return encoded.regroup(KEY).map(self._number_twins).map(self._fold).keep()
+        return encoded.map(self._fold)
 
     def _coincides(self, content: Array) -> Array:
         """Which rows have features that other people have too."""
-        return (
-            np.full(len(content), not self.distinct) if self.crowds is None else np.isin(content, self.crowds)
-        )
+        if self.crowds is None:
+            return np.full(len(content), not self.distinct)
+        return np.isin(content, self.crowds)
 
-    def _encode(self, frame: pl.DataFrame, reading: Reading, carry: Sequence[str]) -> pl.DataFrame:
+    def encode(self, frame: pl.DataFrame, reading: Reading, carry: Sequence[str]) -> pl.DataFrame:
+        """Observed rows with their features and the hashes of their units, and the raw columns `carry`."""
         x, roles = self.encoder.encode(frame, reading), self.roles
         named, user, cluster = (
             identity(frame, [n], self.verbatim) for n in (roles.id, roles.user, roles.cluster)
         )
-        owner, content = named * np.uint64(self.crowds is None), content_hash(x)
+        owner, content = named if self.crowds is None else np.zeros_like(named), content_hash(x)
         key = mix(content, owner)
         units_of_row = {
             KEY: np.where(self._coincides(content), mix(key, cell_of(frame)), key),
@@ -104,14 +105,14 @@ class Layout:
             CLUSTER: first_named(cluster, user, owner),
             FOLD: first_named(cluster, owner),
         }
-        kept = [ROW, ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, *dict.fromkeys(carry)]
+        kept = [ROW, ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, *dict.fromkeys(carry), CHANCE]
         frame = frame[[name for name in kept if name in frame.columns]]
         return frame.with_columns(*x.packed(), *pack(**units_of_row))
 
     def _number_twins(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Give identical rows different keys, in an order that does not depend on the file's."""
-        others = [name for name, dtype in frame.schema.items() if not dtype.is_nested() and name != ROW]
-        frame = frame.sort(KEY, *(name for name in others if name != KEY))
+        others = [name for name, dtype in frame.schema.items() if not dtype.is_nested()]
+        frame = frame.sort(KEY, *(name for name in others if name not in (ROW, KEY) and BINS not in name))
         key, twin = unpack(frame, KEY), self._coincides(content_hash(Features.of(frame)))
         return frame.with_columns(pack(**{KEY: np.where(twin, numbered(key), key)}))
 

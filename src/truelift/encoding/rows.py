@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,8 +12,8 @@ import polars as pl
 from truelift import means
 from truelift.arrays import Array
 from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, GIVEN, KEY, REVENUE, WEIGHT, cell_number
-from truelift.encoding.features import Features, id_text
-from truelift.hashing import hash_rows, hash_text, hash_word, mix
+from truelift.encoding.features import Features, id_text, id_text_of_one
+from truelift.hashing import hash_rows, hash_text, mix
 from truelift.means import Means
 from truelift.tables.shards import unpack
 
@@ -68,9 +67,10 @@ class Rows:
         return len(self.arm)
 
     def __getitem__(self, rows: Array | slice) -> Rows:
-        parts: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        chosen: list[Any] = [None if part is None else part[rows] for part in parts]
-        return Rows(*chosen)
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if part is not None})
 
     @property
     def cell(self) -> Array:
@@ -113,26 +113,29 @@ class Rows:
 
 def identity(frame: pl.DataFrame, columns: Sequence[str | None], verbatim: bool = False) -> Array:
     """A hash of the id columns; 0 where all of them are blank."""
-    hashes = np.zeros(len(frame), np.uint64)
-    for name in filter(None, columns):
-        part = hash_text(id_text(frame[name], verbatim))
+    return _hash_ids((id_text(frame[name], verbatim) for name in columns if name), len(frame))
+
+
+def identity_of_one(
+    row: Mapping[str, object], columns: Sequence[str | None], verbatim: bool = False
+) -> Array:
+    """`identity` of those columns that one row has."""
+    return _hash_ids((id_text_of_one(n, row[n], verbatim) or "" for n in columns if n and n in row), 1)
+
+
+def _hash_ids(ids: Iterable[pl.Series | str], rows: int) -> Array:
+    hashes = np.zeros(rows, np.uint64)
+    for part in map(hash_text, ids):
         hashes = np.where(part == 0, hashes, mix(part, hashes))
     return hashes
 
 
-def identity_of_one(row: Mapping[str, Any], columns: Sequence[str | None], verbatim: bool = False) -> Array:
-    """`identity` of those columns that one row has. Plain ids skip the cost of building a frame."""
-    hashed = np.zeros(1, np.uint64)
-    for name in (name for name in columns if name and name in row):
-        value = row[name]
-        plain = type(value) in (str, int) and not str(value).strip().endswith(".0")
-        text = str(value).strip() if plain else id_text(pl.Series([value]), verbatim)[0]
-        hashed = mix(np.array([hash_word(text)], np.uint64), hashed) if text else hashed
-    return hashed
-
-
 def content_hash(x: Features) -> Array:
     return mix(hash_rows(x.bins), hash_rows(x.ids))
+
+
+def has_repeats(hashes: Array) -> bool:
+    return not np.diff(np.sort(hashes)).all()
 
 
 def first_named(*hashes: Array) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from truelift.arrays import Array
-from truelift.checks import checks
+from truelift.checks import validity as checks
 from truelift.encoding.features import Encoder, Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows

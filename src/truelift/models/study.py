@@ -11,7 +11,8 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
-from truelift.checks import checks, unused
+from truelift.checks import unused
+from truelift.checks import validity as checks
 from truelift.economics import Incentive
 from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows

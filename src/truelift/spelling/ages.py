@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from typing import Any
+from typing import TypeAlias
 
 import polars as pl
 
@@ -12,6 +12,7 @@ from truelift.feedback import InputError
 from truelift.spelling import dates
 from truelift.spelling.values import Reading
 
+Present: TypeAlias = float | pl.Series  # In days since 1970: one for all rows, or one for each.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ].*)?")
 
 
@@ -54,8 +55,8 @@ def day(moment: dt.date) -> float:
     return moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp() / 86_400
 
 
-def present_day(as_of: str | None, frame: pl.DataFrame, reading: Reading) -> Any:
-    """In days since 1970: a number, or a column with one for each row. None without `as_of`."""
+def present_day(as_of: str | None, frame: pl.DataFrame, reading: Reading) -> Present | None:
+    """The day from which ages are counted. None without `as_of`."""
     if as_of is None:
         return None
     if is_date(as_of):

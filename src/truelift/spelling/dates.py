@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NoReturn
-
 import polars as pl
 
-from truelift.feedback import InputError
-from truelift.spelling.values import Reading, present, refuse_values
+from truelift.spelling.values import Convention, Reading, by_distinct, complete, present
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
@@ -19,7 +16,13 @@ _MOMENT = (
     r"\s*(?<half>am|pm)?\s*(?<utc>z|utc|gmt)?"
     r"(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?)?$"
 )
-_FIRST = {"dmy": "day", "mdy": "month"}
+_ORDER = Convention(
+    holds="dates",
+    noun="order",
+    flag="--date-order",
+    ways={"dmy": "the day first", "mdy": "the month first"},
+    doubt="have the day or the month first. Settle it with --date-order dmy or --date-order mdy",
+)
 _EXCEL_EPOCH = 25_569
 _LAST_SHORT_YEAR = 39  # 39 is 2039, and 40 is 1940.
 
@@ -41,8 +44,7 @@ def date_orders(words: pl.Series, zone: str = "UTC") -> dict[str, pl.Series]:
 
     Dates with dots, such as `01.02.2026`, have the day first unless they cannot.
     """
-    readings = {order: _read(words, order, zone) for order in _FIRST}
-    orders = {o: read for o, read in readings.items() if read.null_count() == words.null_count()}
+    orders = complete(words, {order: _read(words, order, zone) for order in _ORDER.ways})
     dotted = words.str.contains(r"\b\d\d?\.\s?\d\d?\.\s?\d").any()
     return {"dmy": orders["dmy"]} if dotted and "dmy" in orders else orders
 
@@ -53,42 +55,23 @@ def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series
         if getattr(column.dtype, "time_zone", None):
             return column.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
         return pl.select(_in_utc(pl.lit(column.cast(pl.Datetime("us"))), zone)).to_series()
-    distinct = column.unique(maintain_order=True)
-    words = present(distinct).str.replace(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", "$1-$2-$3")
+    return by_distinct(column, lambda cells: _spelled(cells, reading.date_order_in(column.name), zone))
+
+
+def _spelled(cells: pl.Series, order: str | None, zone: str) -> pl.Series:
+    words = present(cells).str.replace(r"^((?:19|20)\d\d)([01]\d)([0-3]\d)$", "$1-$2-$3")
     if words.str.contains(r"^\d{5}(\.\d+)?$").all():  # Excel's count of days, where the format was lost.
         seconds = ((words.cast(pl.Float64) - _EXCEL_EPOCH) * 86_400).round().cast(pl.Int64)
         words = pl.from_epoch(seconds).dt.to_string("%F %T")
-    order = reading.date_order_in(column.name)
-    orders = {order: _read(words, order, zone)} if order else date_orders(words, zone)
-    values = next(iter(orders.values()), None)
-    if values is None or values.null_count() > words.null_count():
-        _refuse_odd_dates(distinct, words, order)
-    if len(orders) == 2 and not orders["dmy"].equals(orders["mdy"]):
-        raise InputError(
-            f"In column {column.name!r}, {distinct.filter(orders['dmy'] != orders['mdy'])[0]!r} "
-            "could have the day or the month first. Settle it with --date-order dmy or --date-order mdy."
-        )
-    return column.replace_strict(distinct, values, return_dtype=values.dtype)
-
-
-def _refuse_odd_dates(cells: pl.Series, words: pl.Series, order: str | None) -> NoReturn:
-    unread = {either: _read(words, either, "UTC").is_null() & words.is_not_null() for either in _FIRST}
-    if (never := unread["dmy"] & unread["mdy"]).any():
-        refuse_values(cells, cells.filter(never), "dates", "Write them as 2026-03-31.")
-    order = order or min(unread, key=lambda either: unread[either].sum())
-    refuse_values(
-        cells,
-        cells.filter(unread[order]),
-        f"dates with the {_FIRST[order]} first",
-        "Correct those cells or, if the order is the other one, name it with --date-order.",
-    )
+    fitting = complete(words, {order: _read(words, order, zone)}) if order else date_orders(words, zone)
+    readings = fitting or {way: _read(words, way, zone) for way in _ORDER.ways}
+    return _ORDER.choose(cells, words, readings, order, "Write them as 2026-03-31.")
 
 
 def _in_utc(local: pl.Expr, zone: str) -> pl.Expr:
     """A clock time that happens twice is the first; one that the clocks skip is an hour on."""
-    ambiguous: Literal["earliest"] = "earliest"
     exact, later = (
-        time.dt.replace_time_zone(zone, ambiguous=ambiguous, non_existent="null")
+        time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         for time in (local, local + pl.duration(hours=1))
     )
     return exact.fill_null(later).dt.convert_time_zone("UTC")

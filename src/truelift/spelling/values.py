@@ -1,9 +1,13 @@
-"""Means as people type them, turned into numbers, yes or no, labels and ids."""
+"""Values as people type them, turned into numbers, yes or no, labels and ids."""
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from functools import reduce
+from typing import Literal
 
 import polars as pl
 
@@ -12,30 +16,12 @@ from truelift.feedback import InputError, counted, quoted
 YES = ("1", "true", "t", "yes", "y", "ja", "oui", "si", "sí", "wahr", "vrai", "verdadero")
 NO = ("0", "false", "f", "no", "n", "nein", "non", "falsch", "faux", "falso")
 TRUTH = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
-# The first group is missing anywhere. The second may be a label, such as the country NA.
+# A blank is missing anywhere. The rest of `MISSING` may be a label, such as the country NA.
 BLANK = ("", "null", "(null)", "n/a", "#n/a", "nan", "<na>", "\\n", "(blank)")
-MISSING = (
-    *BLANK,
-    "na",
-    "n.a.",
-    "none",
-    "nil",
-    "nat",
-    "missing",
-    "unknown",
-    "-",
-    "--",
-    "?",
-    ".",
-    "\u2013",
-    "\u2014",
-    "#value!",
-    "#div/0!",
-    "#ref!",
-    "#num!",
-    "inf",
-    "-inf",
-)
+_WORDS = ("na", "n.a.", "none", "nil", "nat", "missing", "unknown", "inf", "-inf")
+_MARKS = ("-", "--", "?", ".", "\u2013", "\u2014")
+_SPREADSHEET_ERRORS = ("#value!", "#div/0!", "#ref!", "#num!")
+MISSING = (*BLANK, *_WORDS, *_MARKS, *_SPREADSHEET_ERRORS)
 
 _CURRENCY = r"(?:(?:us|r|a|c)?\p{Sc}|usd|eur|gbp|chf|cad|aud|sek|nok|dkk|pln|inr|jpy|kr\.?|zł)"
 _GAP = r"[\s'\u2019]"
@@ -45,12 +31,18 @@ _GAP = r"[\s'\u2019]"
 class Reading:
     """Settles what a file leaves ambiguous. Each is worked out from the file when left out.
 
-    Attributes:
+    Args:
         encoding: The encoding of a text file, such as `"cp1250"`.
         separator: The character between fields.
         decimal: `"."` or `","`, for numbers such as `1,234`.
         date_order: `"dmy"` or `"mdy"`, for dates such as `01/02/2026`.
         sheet: The name of the worksheet.
+
+    Examples:
+        >>> log = pl.DataFrame({"sent": [1, 0], "bought": [1, 1], "n": ["1.200", "1.300"], "id": [1, 2]})
+        >>> german = tl.Reading(decimal=",", date_order="dmy")
+        >>> tl.Campaign(log, treatment="sent", outcome="bought", weight="n", id="id", reading=german).people
+        2500.0
     """
 
     encoding: str | None = None
@@ -76,6 +68,15 @@ class Reading:
         return self.date_order
 
 
+def by_distinct(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """A slow conversion of a column, made once for each distinct value, in the order in which they appear."""
+    distinct = column.unique(maintain_order=True)
+    converted = convert(distinct)
+    if len(distinct) == len(column):
+        return converted.alias(column.name)
+    return column.replace_strict(distinct, converted, return_dtype=converted.dtype)
+
+
 def text(column: pl.Series) -> pl.Series:
     """Trimmed text, the same whichever format held it: the number 7.0 is `7`. Blanks are null."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
@@ -90,10 +91,12 @@ def text(column: pl.Series) -> pl.Series:
 
 def labels(column: pl.Series) -> pl.Series:
     """What a label is matched by: `North ` is `north`, and `1.0` is `1`."""
-    distinct = column.unique()
-    keys = text(distinct).str.to_lowercase().str.replace_all(r"\s+", " ")
-    keys = keys.str.normalize("NFKC").str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1").str.replace(r"(\pL)\.$", "$1")
-    return column.replace_strict(distinct, keys.replace(BLANK, None), return_dtype=pl.String)
+    return by_distinct(column, _label_keys)
+
+
+def _label_keys(cells: pl.Series) -> pl.Series:
+    keys = text(cells).str.to_lowercase().str.replace_all(r"\s+", " ").str.normalize("NFKC")
+    return keys.str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1").str.replace(r"(\pL)\.$", "$1").replace(BLANK, None)
 
 
 def present(column: pl.Series) -> pl.Series:
@@ -118,8 +121,12 @@ def read_numbers(words: pl.Series, decimal: str) -> pl.Series:
 
 def decimal_marks(words: pl.Series) -> dict[str, pl.Series]:
     """The reading of the words under each decimal mark that explains them all."""
-    readings = {mark: read_numbers(words, mark) for mark in ".,"}
-    return {m: read for m, read in readings.items() if read.null_count() == words.null_count()}
+    return complete(words, {mark: read_numbers(words, mark) for mark in ".,"})
+
+
+def complete(words: pl.Series, readings: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+    """The readings that leave no word unread."""
+    return {way: read for way, read in readings.items() if read.null_count() == words.null_count()}
 
 
 def numbers(column: pl.Series, reading: Reading, fix: str = "") -> pl.Series:
@@ -130,8 +137,9 @@ def numbers(column: pl.Series, reading: Reading, fix: str = "") -> pl.Series:
         values = column.dt.total_microseconds() / 86_400e6
     else:
         values = _spelled_numbers(column if column.dtype == pl.String else text(column), reading, fix)
-    finite = values.is_finite()
-    return values if finite.all() else values.set(~finite.fill_null(True), None)
+    if math.isfinite(values.sum()):
+        return values
+    return values.set(~values.is_finite().fill_null(True), None)
 
 
 def _spelled_numbers(column: pl.Series, reading: Reading, fix: str) -> pl.Series:
@@ -141,51 +149,83 @@ def _spelled_numbers(column: pl.Series, reading: Reading, fix: str) -> pl.Series
             return plain
         if present(column.filter(plain.is_null()).unique()).is_null().all():
             return plain
-    distinct = column.unique(maintain_order=True)
-    words = present(distinct)
-    marks = decimal_marks(words)
-    if not marks or (decimal and decimal not in marks):
-        unread = {mark: read_numbers(words, mark).is_null() & words.is_not_null() for mark in ".,"}
-        if (never := unread["."] & unread[","]).any():
-            refuse_values(column, distinct.filter(never), "numbers", fix)
-        mark = decimal or min(unread, key=lambda mark: unread[mark].sum())
-        refuse_values(
-            column,
-            distinct.filter(unread[mark]),
-            f"numbers with the decimal mark {mark!r}",
-            "Correct those cells or, if the mark is the other one, name it with --decimal.",
-        )
-    if len(marks) == 2 and not decimal and not marks["."].equals(marks[","]):
-        raise InputError(
-            f"In column {column.name!r}, {distinct.filter(marks['.'] != marks[','])[0]!r} could "
-            "hold a decimal mark or a thousands mark. Settle it with --decimal '.' or --decimal ','."
-        )
-    return column.replace_strict(distinct, marks[decimal or next(iter(marks))], return_dtype=pl.Float64)
+
+    def read(cells: pl.Series) -> pl.Series:
+        words = present(cells)
+        return _DECIMAL.choose(cells, words, {mark: read_numbers(words, mark) for mark in ".,"}, decimal, fix)
+
+    return by_distinct(column, read)
 
 
 def yes_or_no(column: pl.Series, fix: str) -> pl.Series:
     """Ones, zeros and nulls."""
-    distinct = column.unique(maintain_order=True)
-    words = present(distinct).str.replace(r"[.,]0+$", "")
-    answers = words.replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
-    if answers.null_count() > words.null_count():
-        refuse_values(column, distinct.filter(answers.is_null() & words.is_not_null()), "yes or no", fix)
-    return column.replace_strict(distinct, answers.cast(pl.Int8), return_dtype=pl.Int8)
+    if column.dtype == pl.Boolean or (column.dtype.is_integer() and column.is_between(0, 1).all()):
+        return column.cast(pl.Int8)
+
+    def read(cells: pl.Series) -> pl.Series:
+        words = present(cells).str.replace(r"[.,]0+$", "")
+        answers = words.replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
+        refuse_values(cells, cells.filter(answers.is_null() & words.is_not_null()), "yes or no", fix)
+        return answers.cast(pl.Int8)
+
+    return by_distinct(column, read)
 
 
-def amounts(column: pl.Series, reading: Reading) -> pl.Series:
-    """A column of money, which every row must have."""
+def amounts(
+    column: pl.Series,
+    reading: Reading,
+    fix: str = "Fill in the amounts, or give one number in place of the column.",
+) -> pl.Series:
+    """A column of money or of people, which every row must have."""
     values = numbers(column, reading)
     if unusable := values.null_count() + int((values < 0).sum()):
-        raise InputError(
-            f"Column {column.name!r} is blank or negative on {counted(unusable)}. "
-            "Fill in the amounts, or give one number in place of the column."
-        )
+        raise InputError(f"Column {column.name!r} is blank or negative on {counted(unusable)}. {fix}")
     return values
 
 
-def refuse_values(column: pl.Series, odd: pl.Series, expected: str, fix: str) -> NoReturn:
-    raise InputError(
-        f"Column {column.name!r} should hold {expected}, but holds {quoted(odd.head(5))}. "
-        + (fix or "Correct those cells, or leave them blank.")
-    )
+def refuse_values(column: pl.Series, odd: pl.Series, expected: str, fix: str) -> None:
+    """Refuse a column, if it has any of these odd values."""
+    if len(odd):
+        raise InputError(
+            f"Column {column.name!r} should hold {expected}, but holds {quoted(odd.head(5))}. "
+            + (fix or "Correct those cells, or leave them blank.")
+        )
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Something that people write in two `ways`, with the words for a message about it."""
+
+    holds: str
+    noun: str
+    flag: str
+    ways: Mapping[str, str]
+    doubt: str
+
+    def choose(
+        self,
+        cells: pl.Series,
+        words: pl.Series,
+        readings: Mapping[str, pl.Series],
+        given: str | None,
+        fix: str,
+    ) -> pl.Series:
+        """The reading that was given, or else the only one that explains every word."""
+        unread = {way: read.is_null() & words.is_not_null() for way, read in readings.items()}
+        refuse_values(cells, cells.filter(reduce(operator.and_, unread.values())), self.holds, fix)
+        way = given or min(unread, key=lambda way: unread[way].sum())
+        fix = f"Correct those cells or, if the {self.noun} is the other one, name it with {self.flag}."
+        refuse_values(cells, cells.filter(unread[way]), f"{self.holds} with {self.ways[way]}", fix)
+        for other in () if given else complete(words, readings).values():
+            if len(unsure := cells.filter(other != readings[way])):
+                raise InputError(f"In column {cells.name!r}, {unsure[0]!r} could {self.doubt}.")
+        return readings[way]
+
+
+_DECIMAL = Convention(
+    holds="numbers",
+    noun="mark",
+    flag="--decimal",
+    ways={mark: f"the decimal mark {mark!r}" for mark in ".,"},
+    doubt="hold a decimal mark or a thousands mark. Settle it with --decimal '.' or --decimal ','",
+)

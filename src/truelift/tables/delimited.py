@@ -17,7 +17,7 @@ import polars as pl
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.spelling.values import Reading
 from truelift.tables.encodings import open_bytes, text_encoding
-from truelift.tables.shards import batch_rows
+from truelift.tables.shards import batched
 from truelift.tables.sheets import TITLE_ROWS, header_fit, named_width, table_rows
 from truelift.tables.totals import names_a_total
 
@@ -58,7 +58,8 @@ class TextFile:
         if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty. Check the export.")
         stated = re.fullmatch(r'"?sep=([ -~\t])"?\s*', lines[0], re.IGNORECASE)
-        separators = reading.separator or (stated[1] if stated else _SEPARATORS + ":" * bool(names))
+        usual = f"{_SEPARATORS}:" if names else _SEPARATORS
+        separators = reading.separator or (stated[1] if stated else usual)
         _, separator, start = max(
             (
                 (header_fit(next(_records([line], separator), []), needs), separator, place)
@@ -82,13 +83,8 @@ class TextFile:
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """The table's rows, with columns named by their position."""
-        parts = [pl.DataFrame(schema=self._schema)]
-        for block in table_rows(self._blocks(), self.header, self.path, self._tell):
-            if sum(map(len, parts)) >= batch_rows(len(self.header)):
-                yield pl.concat(parts)
-                parts = []
-            parts.append(block)
-        yield pl.concat(parts)
+        blocks = table_rows(self._blocks(), self.header, self.path, self._tell)
+        return batched(chain([pl.DataFrame(schema=self._schema)], blocks))
 
     @property
     def _schema(self) -> dict[str, type[pl.String]]:

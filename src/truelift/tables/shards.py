@@ -8,7 +8,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
@@ -38,8 +38,11 @@ class Shards(ABC):
         """Each frame transformed, anew on every pass."""
 
     @abstractmethod
-    def keep(self, label: str | None = None) -> Shards:
-        """The same frames, computed once. `label` names the work in a progress bar."""
+    def keep(self, label: str | None = None, *, sparing: bool = False) -> Shards:
+        """The same frames, computed once. `label` names the work in a progress bar.
+
+        `sparing` leaves most of them on disk, for rows that are read in only a few more passes.
+        """
 
     @abstractmethod
     def gather(self, summarise: Callable[[pl.DataFrame], T], merge: Callable[[T, T], T]) -> T:
@@ -54,7 +57,7 @@ class Shards(ABC):
         """The rows back in the order of the input, where the input has one."""
 
     @abstractmethod
-    def deliver(self, kind: Any) -> Any:
+    def deliver(self, kind: Callable[[pl.DataFrame], Any]) -> Any:
         """The rows as the caller's kind of table."""
 
     def total(self, summarise: Callable[[pl.DataFrame], Any]) -> Any:
@@ -66,6 +69,9 @@ class Shards(ABC):
 
     def filter(self, condition: pl.Expr) -> Shards:
         return self.map(lambda frame: frame.filter(condition))
+
+    def _group_count(self) -> int:
+        return int(self.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1)
 
 
 class LocalShards(Shards):
@@ -91,17 +97,15 @@ class LocalShards(Shards):
 
         frames = iter(self._frames())
         first = list(islice(frames, 2))
-        return (
-            map(work, first)
-            if len(first) < 2
-            else ahead(work, chain(iter(first), frames), min(cores(), _AT_ONCE))
-        )
+        if len(first) < 2:
+            return map(work, first)
+        return ahead(work, chain(iter(first), frames), min(cores(), _AT_ONCE))
 
     def map(self, transform: Transform) -> LocalShards:
         return LocalShards(self._frames, (*self._steps, transform))
 
-    def keep(self, label: str | None = None) -> LocalShards:
-        store, pieces = _Store(), []
+    def keep(self, label: str | None = None, *, sparing: bool = False) -> LocalShards:
+        store, pieces = _Store(MEMORY_BYTES / 8 if sparing else MEMORY_BYTES), []
         with progress(label or "Working") as step:
             for frame in self:
                 pieces.append(store.put(frame))
@@ -113,17 +117,16 @@ class LocalShards(Shards):
 
     def regroup(self, column: str) -> LocalShards:
         kept = self.keep()
-        groups = int(kept.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1)
-        return kept._buckets(pl.col(column) % groups)
+        return kept._buckets(pl.col(column) % kept._group_count())
 
     def in_order(self) -> LocalShards:
         return self._buckets(pl.col(ROW) // BATCH_ROWS).map(lambda frame: frame.sort(ROW))
 
-    def deliver(self, kind: Any) -> Any:
+    def deliver(self, kind: Callable[[pl.DataFrame], Any]) -> Any:
         return kind(self.collect())
 
     def _buckets(self, bucket: pl.Expr) -> LocalShards:
-        store, empty = _Store(), pl.DataFrame()
+        store, empty = _Store(MEMORY_BYTES), pl.DataFrame()
         buckets: dict[Any, list[Callable[[], pl.DataFrame]]] = {}
         for frame in self:
             empty = frame.clear()
@@ -136,21 +139,17 @@ class LocalShards(Shards):
 class _Store:
     """Frames in memory up to a limit, then in a file that has no name and so outlives nothing."""
 
-    def __init__(self) -> None:
-        self._held = 0.0
-        self._file: Any = None
+    def __init__(self, room: float) -> None:
+        self._room = room
         self._position = threading.Lock()  # The file has one position, whichever thread moves it.
 
     def put(self, frame: pl.DataFrame) -> Callable[[], pl.DataFrame]:
-        self._held += frame.estimated_size()
-        if self._held <= MEMORY_BYTES:
+        self._room -= frame.estimated_size()
+        if self._room >= 0:
             return lambda: frame
         content = to_bytes(frame)
         try:
             with self._position:
-                if self._file is None:
-                    self._file = tempfile.TemporaryFile(buffering=2**16)  # noqa: SIM115
-                    weakref.finalize(self, self._file.raw.close)
                 start = self._file.seek(0, io.SEEK_END)
                 size = self._file.write(content)
                 self._file.flush()
@@ -160,6 +159,12 @@ class _Store:
                 "Free some space there, or set TMPDIR to a larger disk."
             ) from error
         return lambda: self._read(start, size)
+
+    @cached_property
+    def _file(self) -> io.BufferedRandom:
+        unbuffered = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, unbuffered.close)
+        return io.BufferedRandom(unbuffered, 2**16)
 
     def _read(self, start: int, size: int) -> pl.DataFrame:
         with self._position:
@@ -179,6 +184,18 @@ def batch_rows(columns: int) -> int:
 def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
     size = batch_rows(frame.width)
     return (frame.slice(start, size) for start in range(0, max(len(frame), 1), size))
+
+
+def batched(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small frames, joined into fewer and larger ones."""
+    parts: list[pl.DataFrame] = []
+    for frame in frames:
+        if sum(map(len, parts)) >= batch_rows(frame.width):
+            yield pl.concat(parts)
+            parts = []
+        parts.append(frame)
+    if parts:
+        yield pl.concat(parts)
 
 
 def pack(**arrays: Array) -> list[pl.Series]:

@@ -37,28 +37,28 @@ def table_rows(
 ) -> Iterator[pl.DataFrame]:
     """The blocks without empty rows, notes to the right of the header, or totals at the end."""
     named, noted, example = named_width(header) or len(header), 0, None
-    held = None  # The last block is not known until the next fails to come.
+    latest = None  # It is not known to be the last until the next block fails to come.
     for block in blocks:
         if margin := block.columns[named:]:
             notes = block.select(pl.coalesce(map(_filled, margin))).to_series().drop_nulls()
             noted, example = noted + len(notes), example or notes.first()
             block = block.with_columns(pl.lit(None, pl.String).alias(name) for name in margin)
         block = _without_empty_rows(block)
-        if held is None or len(block) < _FEW_ROWS:
-            held = block if held is None else pl.concat([held, block])
+        if latest is None or len(block) < _FEW_ROWS:
+            latest = block if latest is None else pl.concat([latest, block])
         else:
-            yield held
-            held = block
+            yield latest
+            latest = block
     if noted:
         tell(
             f"{path} has cells to the right of its last named column on {counted(noted)}, such as "
             f"{quoted([example])}. They are not read. If they are data, give their column a name."
         )
-    if held is not None:
-        held, totals = split_totals(held)
+    if latest is not None:
+        latest, totals = split_totals(latest)
         if totals:
             tell(f"Left out {counted(len(totals))} of totals at the end of {path}: {quoted(totals)}.")
-        yield held
+        yield latest
 
 
 def _filled(name: str) -> pl.Expr:

@@ -23,7 +23,7 @@ from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from truelift.feedback import InputError
-from truelift.tables.shards import GROUP_BYTES, ROW, Shards, Transform, batch_rows, to_bytes
+from truelift.tables.shards import ROW, Shards, Transform, batched, to_bytes
 
 T = TypeVar("T")
 
@@ -61,20 +61,15 @@ def _stored(batches: Iterable[pa.RecordBatch]) -> Iterator[pl.DataFrame]:
 
 
 def _raw(batches: Iterable[pa.RecordBatch]) -> Iterator[pl.DataFrame]:
-    """Spark's small Arrow batches, joined into fewer and larger frames."""
-    parts: list[pl.DataFrame] = []
-    for batch in batches:
-        parts.append(pl.DataFrame(batch))
-        if sum(map(len, parts)) >= batch_rows(batch.num_columns):
-            yield pl.concat(parts, rechunk=True)
-            parts = []
-    if parts:
-        yield pl.concat(parts, rechunk=True)
+    return (frame.rechunk() for frame in batched(map(pl.DataFrame, batches)))
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """A fault in the input that a worker met, without the cluster's tracebacks around it."""
+    """A fault in the input that a worker met, without the cluster's tracebacks around it.
+
+    Spark brings back only the text of a worker's exception, so the class is found by its name there.
+    """
     try:
         yield
     except Exception as error:
@@ -105,7 +100,7 @@ class SparkShards(Shards):
         empty: pl.DataFrame,
         partitions: int,
         caches: tuple[_Cache, ...],
-        read: Any = _stored,
+        read: Callable[[Iterable[pa.RecordBatch]], Iterator[pl.DataFrame]] = _stored,
         steps: tuple[bytes, ...] = (),
     ) -> None:
         self._table, self._empty, self._partitions = table, empty, partitions
@@ -131,7 +126,7 @@ class SparkShards(Shards):
         cache = _Cache(table)
         return SparkShards(cache.table, self._empty, partitions, (*self._caches, cache))
 
-    def keep(self, label: str | None = None) -> SparkShards:
+    def keep(self, label: str | None = None, *, sparing: bool = False) -> SparkShards:
         if self._read is _stored and not self._steps:
             return self
         return self._cached(
@@ -154,17 +149,11 @@ class SparkShards(Shards):
 
     def regroup(self, column: str) -> SparkShards:
         kept = self.keep()
-        groups = max(
-            self._partitions, int(kept.total(lambda frame: frame.estimated_size()) // GROUP_BYTES + 1)
-        )
+        groups = max(self._partitions, kept._group_count())
 
         def scatter(frames: Iterator[pl.DataFrame]) -> Iterator[pa.RecordBatch]:
-            parts = (
-                part
-                for frame in frames
-                for part in frame.group_by((pl.col(column) % groups).alias("__group__"))
-            )
-            return _cells((key, to_bytes(part)) for (key,), part in parts)
+            group = (pl.col(column) % groups).alias("__group__")
+            return _cells((key, to_bytes(part)) for frame in frames for (key,), part in frame.group_by(group))
 
         def join(cells: pa.Table) -> pa.Table:
             frame = pl.concat(_stored(cells.to_batches())).sort(ROW)
@@ -177,7 +166,7 @@ class SparkShards(Shards):
     def in_order(self) -> SparkShards:
         return self
 
-    def deliver(self, kind: Any) -> Any:
+    def deliver(self, kind: Callable[[pl.DataFrame], Any]) -> Any:
         signed = self.map(
             lambda frame: frame.cast({pl.selectors.unsigned_integer(): pl.Int64, pl.Null: pl.String})
         )
@@ -200,16 +189,14 @@ def open_spark(source: Any) -> tuple[Callable[[list[str]], Shards], Callable[[],
         return list(accumulate((sizes.get(part, 0) for part in range(max(sizes, default=0) + 1)), initial=1))
 
     def select(wanted: list[str]) -> Shards:
-        table, first = (
-            numbered.table.select(ROW, *("`" + name.replace("`", "``") + "`" for name in wanted)),
-            pl.Series(starts()),
-        )
+        table = numbered.table.select(ROW, *("`" + name.replace("`", "``") + "`" for name in wanted))
+        first = pl.Series(starts())
         empty = pl.DataFrame(_arrow_schema(table.schema).empty_table())
 
         def number(frame: pl.DataFrame) -> pl.DataFrame:
-            own = frame[ROW]
+            partition, place = frame[ROW] // 2**_PARTITION_BITS, frame[ROW] % 2**_PARTITION_BITS
             return frame.with_columns(
-                (first.gather(own // 2**_PARTITION_BITS) + own % 2**_PARTITION_BITS).alias(ROW),
+                (first.gather(partition) + place).alias(ROW),
                 pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"),
             )
 

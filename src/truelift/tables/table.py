@@ -5,14 +5,15 @@ from __future__ import annotations
 import difflib
 import os
 import re
-import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import polars as pl
 
@@ -34,6 +35,7 @@ MAX_COLUMNS = 5_000
 class Table:
     """A source that has been opened but not read. `select` takes the columns' exact names.
 
+    `head` gives the first rows of at least the columns of text.
     `kind` turns a result into the caller's kind of table. An `aligned` result has this table's `row`s.
     """
 
@@ -43,7 +45,7 @@ class Table:
     head: Callable[[], pl.DataFrame]
     given: Reading
     paths: list[Path] = field(default_factory=list)
-    kind: Any = lambda frame, aligned=True: frame
+    kind: Callable[..., Any] = lambda frame, aligned=True: frame
     usual_decimal: str | None = "."
 
     def __post_init__(self) -> None:
@@ -60,7 +62,7 @@ class Table:
         return name_key(name) in self._by_key
 
     def find(self, names: Iterable[str], purpose: str = "") -> list[str]:
-        """The columns' own names, whatever their letter case and stray spaces."""
+        """The columns' exact names, whatever their letter case and stray spaces."""
         names = list(names)
         if lacking := [name for name in names if not self.has(name)]:
             near = difflib.get_close_matches(str(lacking[0]), self.columns, 1)
@@ -77,12 +79,24 @@ class Table:
     def read(self, names: Iterable[str], purpose: str = "") -> Shards:
         """The columns, under the names asked for, and each row's position from 1 as `ROW`."""
         names = list(dict.fromkeys(names))
-        own = self.find(names, purpose)
-        return self.select(list(dict.fromkeys(own))).map(
-            lambda frame: pl.DataFrame(
-                [frame[ROW], *(frame[o].alias(n) for o, n in zip(own, names, strict=True))]
-            )
-        )
+        exact = self.find(names, purpose)
+        renamed = list(zip([ROW, *exact], [ROW, *names], strict=True))
+        shards = self._kept_with(exact) or self.select(list(dict.fromkeys(exact)))
+        return shards.map(lambda frame: pl.DataFrame([frame[old].alias(new) for old, new in renamed]))
+
+    def keep(self, names: Iterable[str]) -> Shards | None:
+        """Parse these columns of any files now. `read` uses the result while the caller holds it."""
+        exact = list(dict.fromkeys(self.find(names)))
+        if (kept := self._kept_with(exact)) is None and self.paths:
+            kept = self._kept[frozenset(exact)] = self.select(exact).keep("Reading", sparing=True)
+        return kept
+
+    def _kept_with(self, exact: list[str]) -> Shards | None:
+        return next((shards for columns, shards in self._kept.items() if columns.issuperset(exact)), None)
+
+    @cached_property
+    def _kept(self) -> WeakValueDictionary[frozenset[str], Shards]:
+        return WeakValueDictionary()
 
     @cached_property
     def reading(self) -> Reading:
@@ -106,24 +120,26 @@ def open_table(
         return source
     if isinstance(source, str | os.PathLike):
         return _open_files(Path(source).expanduser(), needs, reading, names)
-    if type(source).__module__.startswith("pyspark.sql"):
+    from narwhals import dependencies
+
+    if dependencies.is_pyspark_dataframe(source) or dependencies.is_pyspark_connect_dataframe(source):
         from truelift.tables.spark import open_spark
 
         return Table("The DataFrame", source.columns, *open_spark(source), reading)
     frame, kind = _from_memory(source)
-    part = _Part(frame.columns, lambda wanted: slices(frame.select(wanted or pl.nth(0))))
+    part = _Part(
+        frame.columns, lambda wanted: slices(frame.select(wanted or pl.nth(0))), lambda: next(slices(frame))
+    )
     return _joined("The table", [part], reading, kind=kind)
 
 
-def _from_memory(source: Any) -> tuple[pl.DataFrame, Any]:
+def _from_memory(source: Any) -> tuple[pl.DataFrame, Callable[..., Any]]:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source.lazy().collect(), Table.kind
     import narwhals as nw
 
     if nw.dependencies.is_pandas_dataframe(source):
-        return _from_pandas(source), lambda frame, aligned=True: _to_pandas(
-            frame, source.index if aligned else None
-        )
+        return _from_pandas(source), partial(_to_pandas, source.index)
     try:
         frame = nw.from_native(source, eager_only=True)
     except TypeError:
@@ -136,6 +152,7 @@ def _from_memory(source: Any) -> tuple[pl.DataFrame, Any]:
 
 def _from_pandas(source: Any) -> pl.DataFrame:
     """A named index level counts as a column unless there is one so named, and mixed objects as text."""
+    import pandas as pd
     import pyarrow as pa
 
     names = list(source.index.names)
@@ -147,28 +164,24 @@ def _from_pandas(source: Any) -> pl.DataFrame:
     if source.columns.has_duplicates:
         twice = source.columns[source.columns.duplicated()]
         raise InputError(f"The table has two columns named {quoted(twice)}. Rename one.")
-    sparse = [name for name, dtype in source.dtypes.items() if str(dtype).startswith("Sparse")]
-    source = source.assign(**{name: source[name].sparse.to_dense() for name in sparse})
-    loose = [name for name, dtype in source.dtypes.items() if str(dtype) in ("object", "category")]
-    periods = {
-        n: source[n].dt.to_timestamp()
-        for n, dtype in source.dtypes.items()
-        if str(dtype).startswith("period")
-    }
-    loose += [name for name, dtype in source.dtypes.items() if str(dtype).startswith("interval")]
-    source = source.assign(**periods)
+    for name, dtype in source.dtypes.items():
+        if isinstance(dtype, pd.SparseDtype):
+            source[name] = source[name].sparse.to_dense()
+        elif isinstance(dtype, pd.PeriodDtype):
+            source[name] = source[name].dt.to_timestamp()
+    loose = [name for name, dtype in source.dtypes.items() if dtype in (object, "category", "interval")]
     try:
-        return pl.from_pandas(source.astype(dict.fromkeys(loose, sys.modules["pandas"].StringDtype())))
+        return pl.from_pandas(source.astype(dict.fromkeys(loose, pd.StringDtype())))
     except (pa.ArrowException, pl.exceptions.PolarsError, UnicodeError) as error:
         raise InputError(
             f"The table has a column that cannot be read: {error}. Convert it to numbers, dates or text."
         ) from error
 
 
-def _to_pandas(frame: pl.DataFrame, index: Any) -> Any:
+def _to_pandas(index: Any, frame: pl.DataFrame, aligned: bool = True) -> Any:
     """Rows keep the caller's index, so that a column can be assigned back."""
     out = frame.to_pandas()
-    if index is not None:
+    if aligned:
         out.index = index[frame["row"].to_numpy() - 1].set_names([None] * index.nlevels)
     return out
 
@@ -177,6 +190,7 @@ def _to_pandas(frame: pl.DataFrame, index: Any) -> Any:
 class _Part:
     columns: list[str]
     frames: Callable[[list[str]], Iterable[pl.DataFrame]]
+    head: Callable[[], pl.DataFrame]
     separator: str = ","
 
 
@@ -197,7 +211,7 @@ def _joined(name: str, parts: list[_Part], reading: Reading, **more: Any) -> Tab
         name,
         columns,
         select=lambda wanted: LocalShards(lambda: frames(wanted)),
-        head=lambda: next(frames(list(dict.fromkeys(columns)))),
+        head=lambda: parts[0].head().select(pl.selectors.by_name(set(columns), require_all=False)),
         given=reading,
         usual_decimal="." if parts[0].separator == "," else None,
         **more,
@@ -218,7 +232,7 @@ def _parquet(source: Path, paths: list[Path]) -> _Part:
     """Folders named `key=value` become columns, unless the files have those columns themselves."""
     with _reading(source):
         scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False)
-        stored = scan.collect_schema().names()
+        stored = scan.collect_schema()
         partitions = {
             key: texts for key, texts in partition_columns(source, paths).items() if key not in stored
         }
@@ -228,7 +242,7 @@ def _parquet(source: Path, paths: list[Path]) -> _Part:
         ends = pl.Series([piece.select(pl.len()).collect().item() for piece in pieces]).cum_sum()
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        size = 4 * batch_rows(len(wanted))
+        size = batch_rows(len(wanted))
         read = [name for name in wanted if name not in partitions]
         for start in range(0, max(ends[-1], 1), size):
             with _reading(source):
@@ -236,9 +250,10 @@ def _parquet(source: Path, paths: list[Path]) -> _Part:
             if keys := [name for name in wanted if name in partitions]:
                 file = ends.search_sorted(pl.int_range(start, start + len(frame), eager=True), "right")
                 frame = frame.with_columns(pl.Series(k, partitions[k], pl.String).gather(file) for k in keys)
-            yield from slices(frame)
+            yield frame
 
-    return _Part([*stored, *partitions], frames)
+    texts = [name for name, dtype in stored.items() if dtype == pl.String]
+    return _Part([*stored, *partitions], frames, lambda: next(frames([*texts, *partitions])))
 
 
 def _sheet(path: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> _Part:
@@ -256,16 +271,24 @@ def _sheet(path: Path, needs: Collection[str], reading: Reading, names: Sequence
                 "Use .csv, .tsv or .txt (with or without .gz), .xlsx, or only .parquet."
             )
 
+    begun: list[Iterable[pl.DataFrame]] = []  # A pass that `head` started, for the next reader to finish.
+
+    def head() -> pl.DataFrame:
+        with _reading(path):
+            first = next(rest := iter(rows()))
+        begun.append(chain(iter([first]), rest))
+        return first.select(pl.nth(header.index(name)).alias(name) for name in dict.fromkeys(header) if name)
+
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
         places = {name_key(n): place for place, n in enumerate(header)}
         if lacking := [name for name in wanted if name_key(name) not in places]:
             raise InputError(f"{path} has no column {quoted(lacking)}. Give every file the same.")
         at = {n: header.index(n) if n in header else places[name_key(n)] for n in wanted}
         with _reading(path):
-            for frame in rows():
+            for frame in begun.pop() if begun else rows():
                 yield frame.select([pl.nth(place).alias(n) for n, place in at.items()] or pl.nth(0))
 
-    return _Part(header, frames, separator)
+    return _Part(header, frames, head, separator)
 
 
 @contextmanager

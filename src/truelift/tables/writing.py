@@ -54,7 +54,9 @@ def _write_parquet(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> None:
     from pyarrow import parquet
 
     first = next(frames)
-    with parquet.ParquetWriter(file, first.to_arrow().schema, use_dictionary=False) as writer:
+    # Dictionaries and statistics are slow to make, and help no reader of unsorted, continuous values.
+    options = {"use_dictionary": False, "write_statistics": False}
+    with parquet.ParquetWriter(file, first.to_arrow().schema, **options) as writer:
         for frame in chain([first], frames):
             writer.write_table(frame.to_arrow())
 

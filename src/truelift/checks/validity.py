@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
@@ -14,19 +13,18 @@ from truelift.arrays import Array
 from truelift.campaigns import units
 from truelift.campaigns.observing import BOUGHT
 from truelift.campaigns.roles import Roles, words
+from truelift.checks import leaks
 from truelift.display import percent
-from truelift.encoding import leaks
+from truelift.encoding.assignment import SETTLED_EVERYWHERE, decides, explained
 from truelift.encoding.encoded import EncodedLog
-from truelift.encoding.features import Column
+from truelift.encoding.features import Binned, Column
 from truelift.encoding.layout import Layout
-from truelift.encoding.rows import PERSON, Rows, content_hash
+from truelift.encoding.rows import PERSON, Rows, content_hash, has_repeats
 from truelift.encoding.survey import Survey
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.hashing import mix
 from truelift.tables.shards import unpack
 from truelift.tables.sheets import name_key
-
-Binned: TypeAlias = tuple[Column, Array]
 
 _FEW_BUYERS, _DIFFERENCE_ROWS = 30, 1_000
 _LEAST_ROWS, _LEAST_CLUSTERS, _LEAST_REPEATS = 10, 4, 15
@@ -43,16 +41,14 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     roles, rows = log.layout.roles, log.adjusted_rows
     declared = {name_key(name) for name in (*roles.named_features, *roles.adjust_for)}
     columns, engagement = list(binned(log.adjusted_layout, rows)), bool(roles.engagement)
-    one_each = rows.one_a_cluster if roles.cluster else slice(None)
-    deciders = [
-        (column, bins) for column, bins in columns if leaks.decides(bins[one_each], rows.arm[one_each])
-    ]
+    outcomes, first = leaks.outcomes(rows, engagement), rows.one_a_cluster if roles.cluster else slice(None)
+    deciders = [(column, bins) for column, bins in columns if decides(bins[first], rows.arm[first])]
     suspects = [
         (column, bins)
         for column, bins in columns
         if name_key(column.name) not in declared and not any(column is other for other, _ in deciders)
     ]
-    later = [(column, bins) for column, bins in suspects if leaks.settles(column, bins, rows, engagement)]
+    later = [(column, bins) for column, bins in suspects if leaks.settles(column, bins, rows, outcomes)]
     refuse_weights(roles, [*later, *deciders], rows)
     refuse_groups(deciders, rows)
     reasons = [_DECIDING.format(_names(deciders)) + _NO_HOLDOUT] if deciders else []
@@ -62,13 +58,14 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
             "treatment. If it is the order's value, give it as --revenue. If it was known beforehand, "
             "name it in --features."
         )
-    elif later := [(c, bins) for c, bins in suspects if leaks.changed_by_use(c, bins, rows, engagement)]:
+    elif later := leaks.changed_by_use(suspects, rows, engagement):
         reasons.append(
             f"{_names(later)} differs between the arms according to who used the offer, like a count or a "
             "balance that includes this campaign, and so looks measured after treatment. Give its value "
             "from before the send. If that is what it is, name it in --features."
         )
-    pairs = chain(_settling_pairs(log, columns), _settling_differences(log, columns, survey))
+    by_values = (leaks.settling_pairs(columns, outcome) for outcome in outcomes[:2])
+    pairs = chain(*by_values, _settling_differences(log, columns, survey))
     unasked = (pair for pair in pairs if any(name_key(column.name) not in declared for column, _ in pair))
     if not reasons and (later := next(unasked, [])):
         reasons.append(
@@ -117,7 +114,7 @@ def refuse_weights(roles: Roles, columns: Sequence[Binned], rows: Rows) -> None:
     for column, bins in columns if not roles.weight else ():
         if column.kind != "number" or not column.span or column.span[0] <= 0 or not bins.all():
             continue
-        by_outcome = leaks.explained(bins, rows.bought) > leaks.SETTLED_EVERYWHERE
+        by_outcome = explained(bins, rows.bought) > SETTLED_EVERYWHERE
         if _WEIGHT.search(words(column.name)) or (by_outcome and column.size < 10):
             raise InputError(
                 f"{column.name!r} follows {'the outcome' if by_outcome else 'the arm'}, and looks like a "
@@ -125,13 +122,6 @@ def refuse_weights(roles: Roles, columns: Sequence[Binned], rows: Rows) -> None:
                 f"--weight {column.name!r}; if it is the share of such rows that was kept, give one over "
                 "it. If the log was not sampled, it was recorded after the send and is no feature."
             )
-
-
-def _settling_pairs(log: EncodedLog, columns: list[Binned]) -> Iterator[list[Binned]]:
-    """Two columns that settle together what neither does alone."""
-    for among, event in leaks.outcomes(log.rows, bool(log.layout.roles.engagement))[:2]:
-        weak = [(column, bins) for column, bins in columns if leaks.explained(bins[among], event) < 0.8]
-        yield from ([weak[i], weak[j]] for i, j in leaks.settling_pairs(weak, among, event))
 
 
 def _settling_differences(
@@ -149,27 +139,27 @@ def _settling_differences(
 
 
 def binned(layout: Layout, rows: Rows) -> Iterator[Binned]:
-    return zip(layout.encoder.binned, np.ascontiguousarray(rows.x.bins.T), strict=True)
+    return zip(layout.encoder.binned, rows.x.bins.T, strict=True)
 
 
 def check_repeats(log: EncodedLog) -> None:
     """Refuse a log in which what a person did decides how many rows they have, as after a join to orders."""
     rows, roles = log.rows, log.layout.roles
     send = mix(content_hash(rows.x), unpack(log.frame, PERSON))
-    _, first, sizes = np.unique(send, return_index=True, return_counts=True)
-    if len(first) == len(rows):
+    if not has_repeats(send):
         return
-    once = rows[first]
-    for among, event in leaks.outcomes(rows, bool(roles.engagement)):
-        repeated, did = sizes > 1, np.zeros(len(rows), bool)
-        did[among] = event
-        eligible, did = np.ones(len(first), bool) if isinstance(among, slice) else once.arm > 0, did[first]
-        others = eligible & ~did
-        if (repeated & did).sum() < _LEAST_REPEATS or not others.any():
+    _, first, copies = np.unique(send, return_index=True, return_counts=True)
+    is_first, is_repeated = np.zeros((2, len(rows)), bool)
+    is_first[first], is_repeated[first] = True, copies > 1
+    for among, happened in leaks.outcomes(rows, bool(roles.engagement)):
+        once = is_first[among]
+        repeated, acted = is_repeated[among][once], happened[once]
+        if (repeated & acted).sum() < _LEAST_REPEATS or acted.all():
             continue
-        rate, usual = repeated[did].mean(), repeated[others].mean()
-        surely = (rate - usual) ** 2 > 25 * repeated[eligible].var() * (1 / did.sum() + 1 / others.sum())
-        if rate > 1.25 * usual and surely and units.Groups.of(send[among], event.astype(int)).all_alike:
+        rate, usual = repeated[acted].mean(), repeated[~acted].mean()
+        error = np.sqrt(repeated.var() * (1 / acted.sum() + 1 / (~acted).sum()))
+        more_often = rate > 1.25 * usual and rate - usual > 5 * error
+        if more_often and units.Groups.of(send[among], happened.astype(int)).all_alike:
             raise InputError(
                 f"Rows repeat for {percent(rate)} of those who bought or engaged, and for {percent(usual)} "
                 "of the rest, as after a join to orders or redemptions. That counts them several times. "
@@ -240,7 +230,7 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
                 stated, seen = (np.average(part, weights=weight) for part in (given[:, arm], rows.arm == arm))
                 raise InputError(
                     f"--propensity does not match who was sent {layout.arms.offers[arm - 1]!r}{where}: "
-                    f"{'in one part ' * bool(where)}it says {stated:.1%}, and the log has {seen:.1%}. "
+                    f"{'in one part ' if where else ''}it says {stated:.1%}, and the log has {seen:.1%}. "
                     "Correct it, or give --propensity learn."
                 )
 
@@ -248,7 +238,7 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
 def likeliest_deciders(layout: Layout, rows: Rows, flag: Array) -> list[str]:
     """The features that best explain a flag, for a message."""
     shares = {
-        column.name: leaks.explained(bins // (1 + 15 * (column.size > 64 and column.kind != "label")), flag)
+        column.name: explained(bins // 16 if column.size > 64 and column.kind != "label" else bins, flag)
         for column, bins in binned(layout, rows)
     }
     best = max(shares.values(), default=0)
