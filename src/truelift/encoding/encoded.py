@@ -23,7 +23,7 @@ from truelift.encoding.survey import crowds_among_copies, with_ids, with_units
 from truelift.feedback import InputError, notice, quoted
 from truelift.spelling import ages
 from truelift.spelling.values import Reading
-from truelift.tables.shards import LocalShards, Shards, pack, unpack
+from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, pack, unpack
 from truelift.tables.sheets import name_key
 
 _CHECKED_ROWS = 250_000
@@ -81,6 +81,8 @@ class EncodedLog:
                 clusters = _Clusters.of(campaign, layout, frame, [*hints, *spare])
                 shards, frame = shards.map(clusters), clusters(frame)
                 unused = [name for name in spare if name != clusters.column]
+            if isinstance(shards, LocalShards) and not sampling.is_large(campaign):
+                shards = _in_input_order(frame)  # It has every row, so one copy serves both.
             dropped = {*looked_at, sampling.CHANCE} - needed
             shards = shards.map(lambda part: part.drop(dropped, strict=False))
             clustered = bool(layout.roles.unit) or has_repeats(unpack(frame, CLUSTER))
@@ -150,7 +152,16 @@ class EncodedLog:
 
 def _in_hash_order(frame: pl.DataFrame) -> pl.DataFrame:
     keys = unpack(frame, KEY)
-    return frame.sort(KEY, ARM, ENGAGED, BOUGHT) if has_repeats(keys) else frame.rechunk()[keys.argsort()]
+    if has_repeats(keys):
+        return frame.sort(KEY, ARM, ENGAGED, BOUGHT)
+    order = pl.Series(keys.argsort(), dtype=pl.UInt32)
+    return pl.DataFrame([column.rechunk().gather(order) for column in frame])
+
+
+def _in_input_order(frame: pl.DataFrame) -> Shards:
+    places = pl.Series(unpack(frame, ROW).argsort(), dtype=pl.UInt32)
+    size = batch_rows(frame.width)
+    return LocalShards(lambda: (frame[places[at : at + size]] for at in range(0, len(frame), size)))
 
 
 def with_covariates(frame: pl.DataFrame, covariates: Encoder, reading: Reading) -> Rows:

@@ -41,7 +41,7 @@ class Shards(ABC):
     def keep(self, label: str | None = None, *, sparing: bool = False) -> Shards:
         """The same frames, computed once. `label` names the work in a progress bar.
 
-        `sparing` leaves most of them on disk, for rows that are read in only a few more passes.
+        `sparing` may cut them smaller and leaves most on disk, for rows that only a few more passes read.
         """
 
     @abstractmethod
@@ -105,10 +105,11 @@ class LocalShards(Shards):
         return LocalShards(self._frames, (*self._steps, transform))
 
     def keep(self, label: str | None = None, *, sparing: bool = False) -> LocalShards:
-        store, pieces = _Store(MEMORY_BYTES / 8 if sparing else MEMORY_BYTES), []
+        store = _Store(MEMORY_BYTES / 8 if sparing else MEMORY_BYTES)
+        pieces: list[Callable[[], pl.DataFrame]] = []
         with progress(label or "Working") as step:
             for frame in self:
-                pieces.append(store.put(frame))
+                pieces += map(store.put, slices(frame, 8) if sparing else [frame])
                 step(len(frame))
         return LocalShards(lambda: (piece() for piece in pieces))
 
@@ -181,8 +182,8 @@ def batch_rows(columns: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_CELLS // max(columns, 1)))
 
 
-def slices(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    size = batch_rows(frame.width)
+def slices(frame: pl.DataFrame, cell_cost: int = 1) -> Iterator[pl.DataFrame]:
+    size = batch_rows(frame.width * cell_cost)
     return (frame.slice(start, size) for start in range(0, max(len(frame), 1), size))
 
 
