@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import expit
 
 from truelift.arrays import Array
-from truelift.checks import checks
+from truelift.checks import validity as checks
 from truelift.encoding.features import Encoder, Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
