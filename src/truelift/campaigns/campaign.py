@@ -218,7 +218,7 @@ class Campaign:
         table, roles = self.table, self.roles
         if roles.unit:
             return None
-        self._parsed = self.parsed()
+        self._parsed = self.parsed()  # The log is small, and a fit then need not parse it again.
         described = [
             c for c in dict.fromkeys([*self.features, *roles.adjust_for, *roles.identifiers]) if c != name
         ]

@@ -28,6 +28,7 @@ BATCH_CELLS = 6_000_000
 MEMORY_BYTES = 256 * 2**20  # Of one kept table. The rest goes to a temporary file.
 GROUP_BYTES = 64 * 2**20
 _AT_ONCE = 3
+_SHORT_ROWS = 10_000  # With fewer, the work on each column costs more than that on its cells.
 
 
 class Shards(ABC):
@@ -182,8 +183,10 @@ def batch_rows(columns: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_CELLS // max(columns, 1)))
 
 
-def slices(frame: pl.DataFrame, cell_cost: int = 1) -> Iterator[pl.DataFrame]:
-    size = batch_rows(frame.width * cell_cost)
+def slices(frame: pl.DataFrame, parts: int = 1) -> Iterator[pl.DataFrame]:
+    """Batches, each cut into so many `parts` unless they would be short."""
+    batch = batch_rows(frame.width)
+    size = max(-(-batch // parts), min(batch, _SHORT_ROWS))
     return (frame.slice(start, size) for start in range(0, max(len(frame), 1), size))
 
 

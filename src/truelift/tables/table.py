@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
@@ -242,7 +242,8 @@ def _parquet(source: Path, paths: list[Path]) -> _Part:
         ends = pl.Series([piece.select(pl.len()).collect().item() for piece in pieces]).cum_sum()
 
     def frames(wanted: list[str]) -> Iterator[pl.DataFrame]:
-        size = batch_rows(len(wanted))
+        # Each read opens whole row groups, so a wide file is read several batches at a time.
+        size = min(4 * batch_rows(len(wanted)), batch_rows(1))
         read = [name for name in wanted if name not in partitions]
         for start in range(0, max(ends[-1], 1), size):
             with _reading(source):
@@ -250,10 +251,10 @@ def _parquet(source: Path, paths: list[Path]) -> _Part:
             if keys := [name for name in wanted if name in partitions]:
                 file = ends.search_sorted(pl.int_range(start, start + len(frame), eager=True), "right")
                 frame = frame.with_columns(pl.Series(k, partitions[k], pl.String).gather(file) for k in keys)
-            yield frame
+            yield from slices(frame, 3)
 
     texts = [name for name, dtype in stored.items() if dtype == pl.String]
-    return _Part([*stored, *partitions], frames, lambda: next(frames([*texts, *partitions])))
+    return _Part([*stored, *partitions], frames, lambda: pl.concat(islice(frames([*texts, *partitions]), 3)))
 
 
 def _sheet(path: Path, needs: Collection[str], reading: Reading, names: Sequence[str]) -> _Part:
