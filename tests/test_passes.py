@@ -98,7 +98,6 @@ def test_a_run_parses_its_audience_once(suffix, shop, campaign, work, tmp_path):
     assert work["audience"] == len(shop.audience)
 
 
-@pytest.mark.xfail(strict=True, reason="Matching the log to the audience encodes its sample again.")
 def test_a_run_encodes_its_audience_once(shop, campaign, work):
     tl.run(campaign, COUPON, audience=shop.audience, method=FAST)
     assert work["audience encoded"] == len(shop.audience)

@@ -17,6 +17,14 @@ T = TypeVar("T")
 _lock, _limit, _users = threading.Lock(), ExitStack(), 0
 
 
+_WORKER = "truelift"
+
+
+def in_worker() -> bool:
+    """Whether this is one of our own threads, so that the cores are already shared out."""
+    return threading.current_thread().name.startswith(_WORKER)
+
+
 def cores() -> int:
     """The cores to use. `OMP_NUM_THREADS` lowers it, as it does for the libraries underneath."""
     available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -50,7 +58,7 @@ def _one_blas_thread() -> Iterator[None]:
 
 def ahead(work: Callable[[Task], T], tasks: Iterable[Task], threads: int) -> Iterator[T]:
     """The results in order, with only as many under way as keep the threads busy."""
-    pool, running = ThreadPoolExecutor(threads), deque[Future[T]]()
+    pool, running = ThreadPoolExecutor(threads, _WORKER), deque[Future[T]]()
     try:
         for task in tasks:
             running.append(pool.submit(work, task))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
 import errno
+import gc
 import io
 import os
+import platform
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,6 +17,7 @@ from contextlib import contextmanager, suppress
 from truelift.display import printable
 from truelift.feedback import InputError, on_command_line
 
+_M_ARENA_MAX = -8
 _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
 
 
@@ -22,9 +27,14 @@ def main() -> None:
 
     # The work is spread over threads of our own, and idle BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if platform.libc_ver()[0] == "glibc":  # With a heap for each thread, arrays keep asking for fresh pages.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     # Unwinding on a polite kill removes any half-written draft.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    wording = on_command_line.set(True)
+    wording, thresholds = on_command_line.set(True), gc.get_threshold()
+    # Imports make millions of objects that live to the end. Collecting among them took a tenth of a job.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         with _standard_output():
             # A glob is one table here, so it must arrive whole.
@@ -34,6 +44,7 @@ def main() -> None:
         sys.exit(2)
     finally:
         on_command_line.reset(wording)
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

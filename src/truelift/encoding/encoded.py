@@ -23,7 +23,7 @@ from truelift.encoding.survey import crowds_among_copies, with_ids, with_units
 from truelift.feedback import InputError, notice, quoted
 from truelift.spelling import ages
 from truelift.spelling.values import Reading
-from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, pack, unpack
+from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, pack, slices, unpack
 from truelift.tables.sheets import name_key
 
 _CHECKED_ROWS = 250_000
@@ -82,7 +82,7 @@ class EncodedLog:
                 shards, frame = shards.map(clusters), clusters(frame)
                 unused = [name for name in spare if name != clusters.column]
             if isinstance(shards, LocalShards) and not sampling.is_large(campaign):
-                shards = _in_input_order(frame)  # It has every row, so one copy serves both.
+                shards = LocalShards(lambda: slices(frame))  # It has every row, so one copy serves both.
             dropped = {*looked_at, sampling.CHANCE} - needed
             shards = shards.map(lambda part: part.drop(dropped, strict=False))
             clustered = bool(layout.roles.unit) or has_repeats(unpack(frame, CLUSTER))

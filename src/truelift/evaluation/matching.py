@@ -12,6 +12,7 @@ from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.display import figure
 from truelift.economics import Money
+from truelift.encoding.features import Features
 from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice
@@ -104,7 +105,7 @@ def matched(log: ScoredLog, valuation: Valuation, model: Model, audience: Audien
     folds, some, reading = _by_fold(valuation, log.sample), audience.sample, audience.table.reading
     if min(len(members) for members, _ in folds) < _LEAST_ROWS:
         return log
-    x = model.layout.encoder.encode(some, reading)
+    x = Features.of(some)
     their_amounts = amounts(some, valuation.incentive, reading)
     their_people = unpack(some, WEIGHT) if WEIGHT in some.columns else np.ones(len(some))
     grids, ratios, surprise = [], [], 0.0

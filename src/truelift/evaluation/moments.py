@@ -209,6 +209,8 @@ class Moments:
         value, (cube, by_weight, by_weight_squared) = self.total(name) / people, self.cubes[:, place]
         third = cube - 3 * value * by_weight + 3 * value**2 * by_weight_squared - value**3 * self.cubes[0, 0]
         variance, z = (self.error(name) * people) ** 2, self._critical
+        if variance < 1e-12 * self.products[place, place]:  # A constant score, whose skew is rounding noise.
+            variance = third = 0.0
         extra_error, still_to_learn = (0.0, 0.0) if gain is None else self._learning(gain)
 
         def reach(step: float, opposite: float, skew: float) -> float:

@@ -27,8 +27,8 @@ from truelift.policy.valuation import Valuation, pack_means, unpack_means
 from truelift.spelling.values import Reading
 from truelift.tables.shards import Shards, pack, unpack
 
-SAMPLE_ROWS = 500_000
-_BATCH_ROWS = 40_000
+SAMPLE_ROWS = 250_000
+_BATCH_ROWS = 50_000
 _SUPPORTED, _SCORES, _FIT = "__supported__", "__scores__", "__fit__"
 Key = TypeVar("Key")
 

@@ -12,12 +12,12 @@ from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import progress
-from truelift.threads import cores, in_parallel
+from truelift.threads import cores, in_parallel, in_worker
 
 T = TypeVar("T")
 Fitted: TypeAlias = Callable[[Features], Array]
 
-_CHUNK = 8192  # Rows whose predictions stay in the processor's cache.
+_CHUNK = 16_384  # Rows whose predictions stay in the processor's cache.
 _THREADED_ROWS = 20_000  # On fewer, threads would only wait for each other's turn at the interpreter.
 
 
@@ -42,7 +42,8 @@ def cross_fit(
 def in_chunks(predict: Fitted, x: Features) -> Array:
     if len(x) <= _CHUNK:
         return predict(x)
-    return np.concatenate(in_parallel(lambda at: predict(x[at : at + _CHUNK]), range(0, len(x), _CHUNK)))
+    chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
+    return np.concatenate([*map(predict, chunks)] if in_worker() else in_parallel(predict, chunks))
 
 
 def by_fold(fits: Sequence[Fitted], rows: Rows) -> Array:

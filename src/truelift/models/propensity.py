@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import expit
 
 from truelift.arrays import Array
-from truelift.checks import validity as checks
+from truelift.checks import validity
 from truelift.encoding.features import Encoder, Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
@@ -87,7 +87,7 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
     if rows.propensity is None:
         trial, rows = _trial(layout, rows, shares)
     else:
-        checks.check_given_propensity(layout, rows)
+        validity.check_given_propensity(layout, rows)
     comparable, treated = supported(rows, shares), rows.arm > 0
     if len(np.unique(rows.arm)) < len(shares):
         return trial
@@ -102,28 +102,28 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
             "its own --propensity. To compare them, plan the next campaign with --explore too."
         )
     if incomparable and not determined and len(shares) > 2:
-        names = checks.likeliest_deciders(layout, rows[treated], rows.arm[treated] == 1)
+        names = validity.likeliest_deciders(layout, rows[treated], rows.arm[treated] == 1)
         raise InputError(
             f"The offers do not overlap: {quoted(names, 3)} all but decides which one a row could get, so "
             f"they cannot be compared. Take one at a time, as with --offer {layout.arms.offers[0]!r}, and "
             "keep adjusting for that column."
         )
     if determined or incomparable:
-        cause = quoted(checks.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
+        cause = quoted(validity.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"
         raise InputError(
             f"The arms do not overlap: {cause} all but decides who was sent the offer (AUC "
             f"{separation:.3f}). Leave out with --ignore any column recorded after the send. If "
             "that is how the offer was assigned, the next campaign needs a random holdout."
         )
     if trial and trial.stages and separation > 0.51:
-        names = checks.likeliest_deciders(layout, rows, treated)
+        names = validity.likeliest_deciders(layout, rows, treated)
         if layout.encoder.binned and (names := [name for name in names if name not in covariates]):
             notice(
                 f"Features predict who was sent an offer (most of all {quoted(names, 3)}), and estimates "
                 "adjust for that. If the split was random, they were recorded after the send: use --ignore."
             )
     if (thin := np.average(~comparable, weights=rows.weight)) > 0.002:
-        names = checks.likeliest_deciders(layout, rows, ~comparable)
+        names = validity.likeliest_deciders(layout, rows, ~comparable)
         notice(
             f"About {thin:.1%} of the rows had almost no chance of one of the arms (see "
             f"{quoted(names, 3)}). Estimates leave such rows out, and say nothing of them."

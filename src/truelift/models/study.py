@@ -11,8 +11,7 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
-from truelift.checks import unused
-from truelift.checks import validity as checks
+from truelift.checks import unused, validity
 from truelift.economics import Incentive
 from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows
@@ -46,7 +45,9 @@ class Study:
         carry: Sequence[str] = (),
     ) -> Study:
         """A log to fit on. It keeps the columns `carry` and, for an `incentive`, its amounts and the ids."""
-        survey = Survey.of(declared(campaign), seed, within)
+        survey = Survey.of(
+            declared(campaign), seed, within, [*carry, *(incentive.columns if incentive else ())]
+        )
         layout = survey.layout()
         carry = [*carry, *incentive.columns, *layout.roles.identifiers] if incentive else carry
         return cls._checked(EncodedLog.of(campaign, layout, carry, surveyed=True), incentive, survey)
@@ -64,7 +65,7 @@ class Study:
         layout, carry = fitted(model).layout, [*(incentive.columns if incentive else ()), *carry]
         study = cls._checked(EncodedLog.of(layout.campaign(log, reading), layout, carry), incentive)
         _refuse_split_clusters(model, study.log)
-        checks.check_ages(study.log.sample)
+        validity.check_ages(study.log.sample)
         if model.watermark:
             rows = _counted_as_buyers(study.log.rows)
             some = rows[:_RECOGNISED_ROWS]
@@ -73,12 +74,12 @@ class Study:
 
     @classmethod
     def _checked(cls, log: EncodedLog, incentive: Incentive | None, survey: Survey | None = None) -> Study:
-        checks.check_revenue(log)
-        checks.check_repeats(log)
+        validity.check_revenue(log)
+        validity.check_repeats(log)
         if incentive:
             unused.check_amounts(log.sample, incentive)
-        checks.check_features(log.sample, survey)
-        checks.check_size(log)
+        validity.check_features(log.sample, survey)
+        validity.check_size(log)
         rows = _counted_as_buyers(log.adjusted_rows)
         study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))
         learned = bool(study.trial and (study.trial.stages or log.covariates.columns))

@@ -210,8 +210,9 @@ def _best_leaves(profit: Array, spend: Array, shares: Array, room: Array) -> lis
     from scipy.optimize import LinearConstraint, milp
 
     limits = LinearConstraint(np.vstack([uses, np.eye(leaves).repeat(offers, axis=1)]), ub=most)
-    taken = milp(-gains, constraints=limits, integrality=1, bounds=(0, gains > 0)).x.reshape(leaves, offers)
-    return (taken.round() @ np.arange(1, 1 + offers)).astype(int).tolist()
+    quiet = {"presolve": False}  # With it, HiGHS prints to the standard output, which may hold JSON.
+    taken = milp(-gains, constraints=limits, integrality=1, bounds=(0, gains > 0), options=quiet).x
+    return (taken.reshape(leaves, offers).round() @ np.arange(1, 1 + offers)).astype(int).tolist()
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:
