@@ -35,15 +35,17 @@ _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hu
 _TOO_FEW_EVENTS = {"thin control"}
 
 
-def trial(task: tuple[str, str, int]) -> list[dict[str, Any]]:
+def trial(task: tuple[str, str, int, str]) -> list[dict[str, Any]]:
     """One log and one fit, then each of its design's plans, in the steps that `run` takes."""
-    name, effect, seed = task
+    name, effect, seed, effort = task
     world, job, rows = simulate(DESIGNS[name], effect, seed), None, []
     for plan, terms in DESIGNS[name].plans.items():
         row = {"design": f"{name}, {plan}".strip(", "), "effect": effect, "seed": seed}
         try:
             incentive = world.incentive(terms)
-            job = job or Job.fitted(world.campaign, incentive, open_table(world.audience), tl.Auto(), seed)
+            job = job or Job.fitted(
+                world.campaign, incentive, open_table(world.audience), tl.Auto(effort), seed
+            )
             summary = job.conclude(incentive, terms.budget, terms.holdout, terms.explore)
             rows.append(row | {"refused": None} | against_truth(summary, world, terms, seed))
         except tl.InputError as error:
@@ -114,8 +116,8 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
             yield f"{row['design']}: real spend is {row['real_spend']:.1%} of the budget"
 
 
-def audit(designs: list[str], seeds: range, workers: int = 1) -> pl.DataFrame:
-    tasks = [(name, effect, seed) for name, seed, effect in product(designs, seeds, EFFECTS)]
+def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "normal") -> pl.DataFrame:
+    tasks = [(name, effect, seed, effort) for name, seed, effect in product(designs, seeds, EFFECTS)]
     if workers == 1:
         trials = list(map(trial, tasks))
     else:
@@ -132,11 +134,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=200, help="for each effect")
     parser.add_argument("--first", type=int, default=1000, help="choose settings on seeds below 1000")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
+    parser.add_argument("--effort", default="normal")
     parser.add_argument("--by-effect", action="store_true")
     parser.add_argument("--out", type=Path, help="a .parquet file for every run")
     args = parser.parse_args()
     logging.disable()
-    runs = audit(args.designs, range(args.first, args.first + args.seeds), args.workers)
+    runs = audit(args.designs, range(args.first, args.first + args.seeds), args.workers, args.effort)
     if args.out:
         runs.write_parquet(args.out)
     show(rates(runs, ["design", *["effect"] * args.by_effect]).select(pl.exclude("^.*_(of|error)$")))

@@ -1,62 +1,71 @@
-"""Regret and CPU time beside CausalML and EconML, on the project's simulated campaigns."""
+"""Regret and CPU time beside CausalML and EconML, on simulated campaigns or those cut from real tables."""
 
 import argparse
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from common import ROLES, show
-from family import FAMILY, Case
+from family import FAMILY, Terms
 
 import truelift as tl
 from truelift.arrays import Array
-from truelift.datasets.simulator import Simulation, simulate
+from truelift.datasets.simulator import Simulation
 from truelift.reporting import charts
 
 
-def ours(case: Case, world: Simulation, effort: str) -> dict[str, Any]:
-    start, scenario = time.process_time(), case.scenario
-    roles: Any = ROLES | ({} if scenario.engagement else {"engagement": None})
-    roles |= {"user": "user", "item": "item"} if scenario.shape == "ids" else {}
-    model = tl.fit(tl.Campaign(world.log, **roles), tl.Auto(effort))
+def ours(case: Terms, world: Simulation, best: Array, effort: str) -> dict[str, Any]:
+    start, columns = time.process_time(), world.log.columns
+    roles = {
+        role: name for role, name in (ROLES | {"user": "user", "item": "item"}).items() if name in columns
+    }
+    features = [name for name in world.audience.columns if name not in roles]
+    model = tl.fit(tl.Campaign(world.log, **roles, features=features), tl.Auto(effort))
     offers = sorted(model.offers)
-    incentive = (tl.Cash if case.cash else tl.Coupon)(
-        margin=1, cost=dict(zip(offers, case.costs, strict=True))
-    )
+    costs = dict(zip(offers, case.costs(len(offers)), strict=True))
+    incentive = (tl.Cash if case.cash else tl.Coupon)(margin=1, cost=costs)
     plan = tl.plan(model, world.audience, incentive, tl.Budget(share=case.budget))
     chosen = plan["offer"].fill_null("").to_numpy()[:, None] == np.array(offers)
-    regret = case.regret(chosen * 1.0, world.audience_truth)
+    regret = case.regret(chosen * 1.0, world.audience_truth, best)
     return {"method": "truelift", "regret": regret, "by_uplift": regret, "cpu": time.process_time() - start}
 
 
-def theirs(case: Case, world: Simulation) -> Iterator[dict[str, Any]]:
+def theirs(case: Terms, world: Simulation, best: Array) -> Iterator[dict[str, Any]]:
     """Each offer is compared with the control on its own."""
     from peers import NEEDS_ENGAGEMENT, PEERS, Trees, matrices
 
-    start, log, engagement = time.process_time(), world.log, case.scenario.engagement
-    arm, y = log["arm"].to_numpy(), log["bought"].to_numpy().astype(int)
+    start, log, truth = time.process_time(), world.log, world.audience_truth
+    arm, y, engagement = log["arm"].to_numpy(), log["bought"].to_numpy().astype(int), "engaged" in log
     c = log["engaged"].to_numpy().astype(int) if engagement else (arm != "none") * 1
     x, new = matrices(log, world.audience, [c, y] if engagement else [y])
-    sent = [arm == f"offer{a + 1}" for a in range(case.scenario.offers)]
+    sent = [arm == f"offer{a + 1}" for a in range(truth.p11.shape[1])]
     paid = c if case.cash else c * y
-    spend = case.costs * np.column_stack([Trees().fit(x[own], paid[own]).predict(new) for own in sent])
+    spend = case.costs(len(sent)) * np.column_stack([Trees().fit(x[s], paid[s]).predict(new) for s in sent])
     shared = time.process_time() - start
 
-    def uplift(name: str, own: Array) -> Array:
-        rows = own | (arm == "none")
-        return PEERS[name](x[rows], own[rows] * 1, y[rows], new, c=c[rows])
+    def uplift(name: str, offered: Array) -> Array:
+        rows = offered | (arm == "none")
+        return PEERS[name](x[rows], offered[rows] * 1, y[rows], new, c=c[rows])
 
     for name in PEERS:
         if engagement or name != NEEDS_ENGAGEMENT:
             start = time.process_time()
-            scores = np.column_stack([uplift(name, own) for own in sent])
+            scores = np.column_stack([uplift(name, offered) for offered in sent])
             cpu = shared + time.process_time() - start
-            regret, by_uplift = (case.regret(own, world.audience_truth) for own in (scores - spend, scores))
+            regret, by_uplift = (case.regret(ranked, truth, best) for ranked in (scores - spend, scores))
             yield {"method": name, "regret": regret, "by_uplift": by_uplift, "cpu": cpu}
+
+
+def family_named(name: str) -> Mapping[str, Any]:
+    if name == "simulated":
+        return FAMILY
+    from real_family import TUNING, UNSEEN
+
+    return {"tuning": TUNING, "unseen": UNSEEN}[name]
 
 
 def summarise(runs: pl.DataFrame) -> pl.DataFrame:
@@ -88,24 +97,25 @@ def draw(table: pl.DataFrame, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("campaigns", nargs="*", default=list(FAMILY))
+    parser.add_argument("campaigns", nargs="*")
+    parser.add_argument("--family", choices=["simulated", "tuning", "unseen"], default="simulated")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102])
     parser.add_argument("--effort", default="normal")
     parser.add_argument("--peers", type=Path, help="keep the peers' runs in this file, and reuse them")
     parser.add_argument("--chart", type=Path)
     args = parser.parse_args()
     known = pl.read_ndjson(args.peers).to_dicts() if args.peers and args.peers.exists() else []
-    runs = []
+    runs, family = [], family_named(args.family)
     for seed in args.seeds:
-        for name in args.campaigns:
-            case, key = FAMILY[name], {"campaign": name, "seed": seed}
-            world = simulate(case.scenario, seed=seed, audience=50_000)
+        for name in args.campaigns or family:
+            case, key = family[name], {"campaign": name, "seed": seed}
+            world, best = case.simulate(seed)
             if not any(run.items() >= key.items() for run in known):
-                known += [key | run for run in theirs(case, world)]
+                known += [key | run for run in theirs(case, world, best)]
                 if args.peers:
                     pl.DataFrame(known).write_ndjson(args.peers)
             runs += [
-                key | ours(case, world, args.effort),
+                key | ours(case, world, best, args.effort),
                 *(run for run in known if run.items() >= key.items()),
             ]
     every = pl.DataFrame(runs)

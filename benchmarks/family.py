@@ -5,23 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from truelift.arrays import Array
-from truelift.datasets.simulator import Scenario
+from truelift.datasets.simulator import Scenario, Simulation, simulate
 from truelift.five_strata import Chances
 
 
-@dataclass(frozen=True)
-class Case:
-    scenario: Scenario
+@dataclass(frozen=True, kw_only=True)
+class Terms:
     cost: float = 0.35
     budget: float = 0.3
     cash: bool = False
 
-    @property
-    def costs(self) -> Array:
-        return self.cost * (1 + 0.4 * np.arange(self.scenario.offers))
+    def costs(self, offers: int) -> Array:
+        return self.cost * (1 + 0.4 * np.arange(offers))
 
-    def profit(self, cells: Chances) -> Array:
-        return cells.uplift - self.costs * (cells.engagement if self.cash else cells.p11)
+    def profit(self, truth: Chances) -> Array:
+        return truth.uplift - self.costs(truth.p11.shape[1]) * (truth.engagement if self.cash else truth.p11)
 
     def earned(self, scores: Array, truth: Chances) -> float:
         """The true profit a row of sending each row's best offer to the top of the scores."""
@@ -31,11 +29,22 @@ class Case:
         top = top[best[top] > 0]
         return float(self.profit(truth)[top, scores.argmax(axis=1)[top]].sum() / len(best))
 
-    def regret(self, scores: Array, truth: Chances) -> float:
-        """The share of the attainable profit missed; with none, the share of a blanket's loss."""
-        attainable = self.earned(self.profit(truth), truth)
+    def regret(self, scores: Array, truth: Chances, best: Array | None = None) -> float:
+        """The share missed of what the `best` scores earn, by default the true ones; with nothing to earn,
+        the share of a blanket's loss."""
+        attainable = self.earned(self.profit(truth) if best is None else best, truth)
         scale = attainable or -self.budget * self.profit(truth).mean()
         return (attainable - self.earned(scores, truth)) / scale
+
+
+@dataclass(frozen=True)
+class Case(Terms):
+    scenario: Scenario
+
+    def simulate(self, seed: int) -> tuple[Simulation, Array]:
+        """The campaign, and the best possible scores on its audience."""
+        world = simulate(self.scenario, seed=seed, audience=50_000)
+        return world, self.profit(world.audience_truth)
 
 
 FAMILY = {
@@ -52,7 +61,7 @@ FAMILY = {
     "no-engagement-steps": Case(
         Scenario(50_000, shape="trees", mechanism="additive", engagement=False, effect=0.4), cost=0.2
     ),
-    "observational-cash": Case(Scenario(50_000, shape="trees", confounding=1), 0.1, cash=True),
+    "observational-cash": Case(Scenario(50_000, shape="trees", confounding=1), cost=0.1, cash=True),
     "reminder": Case(Scenario(50_000, shape="trees", reminder=0.03, take_rate=0.1)),
     "sleeping-dogs": Case(Scenario(50_000, shape="bumps", annoyance=0.5), cost=0.2, budget=0.6),
     "ids": Case(Scenario(120_000, shape="ids", buy_rate=0.2, take_rate=0.35)),

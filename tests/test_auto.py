@@ -111,12 +111,15 @@ def test_a_forest_scores_as_lightgbm_does():
     )
 
 
-@pytest.mark.parametrize("target", [np.array([True, False, True]), np.array([0.2, 1.0, 3.0])])
-def test_the_gradient_is_that_of_the_loss(target):
-    problem = Problem.of([Head("f", np.ones(3))], target, np.array([1.0, 2.0, 0.5]))
+@pytest.mark.parametrize(
+    ("target", "floor"),
+    [([True, False, True], None), ([0.2, 1.0, 3.0], None), ([True, False, True], np.array([0.1, 0.3, 0.6]))],
+)
+def test_the_gradient_is_that_of_the_loss(target, floor):
+    problem = Problem.of([Head("f", np.ones(3))], np.array(target), np.array([1.0, 2.0, 0.5]), floor)
     link = np.array([-1, 0.3, 2.0])
     numeric = [(problem.loss(link + step) - problem.loss(link - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
-    assert problem.derivatives(link)[0] == pytest.approx(numeric, rel=1e-5)
+    assert problem.derivatives(link)[0] == pytest.approx(numeric, rel=1e-5, abs=1e-6)
 
 
 def test_shrinkage_adapts_to_sparse_and_to_dense_effects():

@@ -11,6 +11,7 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
 from truelift.models.engine.priors import EFFORTS
+from truelift.models.ensemble import Ensemble, learn_ensemble
 from truelift.models.method import Method
 from truelift.models.response import Response
 
@@ -20,7 +21,7 @@ class Auto(Method):
     """The engagement-aware model, which stays right where the five strata's assumptions fail.
 
     Attributes:
-        effort: `fast`, `normal` or `thorough`.
+        effort: `fast`, `normal` or `thorough`. The last adds trees, and misses much less on real tables.
 
     Examples:
         >>> tl.fit(campaign, tl.Auto(effort="fast")).method
@@ -32,8 +33,10 @@ class Auto(Method):
     name: ClassVar[str] = "auto"
 
     def __post_init__(self) -> None:
-        if self.effort not in EFFORTS:
+        if self.effort not in (*EFFORTS, "thorough"):
             raise InputError(f"--effort must be fast, normal or thorough; got {self.effort!r}.")
 
-    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Response:
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Ensemble | Response:
+        if self.effort == "thorough":
+            return learn_ensemble(rows, layout, rng)
         return Response.learn(rows, layout, rng, EFFORTS[self.effort])

@@ -59,6 +59,13 @@ RECORDS = {
     "regression": Record("models.engine.regression.Regression", "columns tables terms weights"),
     "factors": Record("models.engine.factors.Factors", "effects users items"),
     "forest": Record("models.engine.forest.Forest", "splits goes_right leaves"),
+    "ensemble": Record(
+        "models.ensemble.Ensemble",
+        "regression groups take_trees base_trees won_trees won_regression scale weights "
+        "regular_gap shares level",
+    ),
+    "groups": Record("models.engine.groups.Groups", "columns tables"),
+    "oblivious_trees": Record("models.engine.oblivious.ObliviousTrees", "start inputs cuts leaves"),
     # The papers' methods.
     "by_arm": Record("models.estimators.ByArm", "control offers engagement"),
     "from_scores": Record("models.estimators.FromScores", "fit engagement"),

@@ -1,4 +1,5 @@
-"""The engine's priors and thresholds, each with its reason. They were chosen on `benchmarks/family.py`.
+"""The engine's priors and thresholds, each with its reason. They were chosen on the campaigns of
+`benchmarks/family.py` and on the `TUNING` half of `benchmarks/real_family.py`.
 
 Effects are in log-odds for a term with unit variance. A score is a chi-squared statistic with one degree
 of freedom, so that of a useless candidate averages 1.
@@ -42,7 +43,7 @@ class Effort(NamedTuple):
     tree_information: float
 
 
-EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000), "thorough": Effort(4, 1.6, 500)}
+EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000)}
 
 # The prior chance that a term is not zero, for each relevance. By effect heredity, a curve or a product
 # is unlikely until its columns matter.
@@ -89,3 +90,22 @@ ID_VARIANCE = 0.2  # Where the estimate of the id effects' variance starts.
 # Of the largest singular value that noise would give: a factor is admitted a little under it, as the
 # penalty then shrinks a spurious one away.
 ID_FACTOR_ADMISSION, ID_FACTOR_PENALTY = 0.9, 0.65
+
+# Oblivious trees. Regret moved by under 3% over depths of 3 to 7, penalties of 10 to 40 and half the rate.
+TREE_DEPTH, TREE_PENALTY, TREE_RATE = 7, 20.0, 0.15  # Deep trees, shrunk by level, need the fewest.
+TREE_INPUT_SHARE, TREE_SPLIT_ROWS = 0.35, 50_000  # What each split is chosen from, to vary the trees.
+TREE_PATIENCE, MOST_TREES = 8, 400
+TREE_OVERRUN = 1.5  # An average of ensembles overfits later than each one does.
+
+INNER_FOLDS = 3
+LEAST_STACKING_ROWS = 10  # In each inner fold, of each combination of engaging and buying.
+STACKING_PRIOR = (2.0, 2.0)  # Dirichlet counts for the regression and the trees, which lean to their mean.
+WON_STACKING_PRIOR = (0.5, 2.0, 2.0)  # A gain in the odds comes first. Where it fails, it fails by far.
+# The forms of the gap between ignoring an offer and not getting it: a spread, and a chance of inclusion.
+GAP_FORMS = {
+    "keener buyers engage": (0.6, 0.4),
+    "the message moves the odds": (0.3, 0.05),
+    "it adds to the chance": (0.2, 0.05),
+    "it wins those whom the offer would": (0.25, 0.05),
+    "it follows the features, as the regression has it": (1.0, 0.5),
+}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from truelift.arrays import Array
 
@@ -35,29 +35,33 @@ class Problem:
     """`link = sum(loading[h] * f[h](x))`.
 
     A yes-or-no `target` has a logit link. Any other has a log link and a gamma likelihood, which
-    needs only the mean to be right.
+    needs only the mean to be right. With a `floor`, the chance is `floor + (1 - floor) * expit(link)`.
     """
 
     heads: Sequence[Head]
     loading: Array
     target: Array
     weight: Array
+    floor: Array | None = None
 
     @classmethod
-    def of(cls, heads: Sequence[Head], target: Array, weight: Array) -> Problem:
-        return cls(heads, loadings(heads), target, weight.astype(np.float32))
+    def of(cls, heads: Sequence[Head], target: Array, weight: Array, floor: Array | None = None) -> Problem:
+        floor = None if floor is None else floor.astype(np.float32)
+        return cls(heads, loadings(heads), target, weight.astype(np.float32), floor)
 
     def __len__(self) -> int:
         return len(self.target)
 
     def __getitem__(self, rows: Array | slice) -> Problem:
-        return replace(
-            self, loading=self.loading[:, rows], target=self.target[rows], weight=self.weight[rows]
-        )
+        floor = None if self.floor is None else self.floor[rows]
+        return Problem(self.heads, self.loading[:, rows], self.target[rows], self.weight[rows], floor)
 
     @property
     def start(self) -> float:
         """The link of the overall mean."""
+        if self.floor is not None:
+            above = self.weight @ (self.target - self.floor) / (self.weight @ (1 - self.floor))
+            return float(logit(np.clip(above, 0.05 * self.floor.mean(), 0.99)))
         events = float(self.weight @ self.target) + 0.5
         exposure = self.weight.sum() + 1
         return float(np.log(events / (exposure - events if self.target.dtype == bool else exposure)))
@@ -67,10 +71,19 @@ class Problem:
         if self.target.dtype != bool:
             return self.weight * (1 - self.target * np.exp(-link.clip(-5, 5))), self.weight
         chance = expit(link)
+        if self.floor is not None:  # Fisher's scoring.
+            won, chance = chance, self.floor + (1 - self.floor) * chance
+            credit = won / chance
+            return self.weight * (chance - self.target) * credit, self.weight * (
+                (1 - chance) * won * credit + 1e-6
+            )
         return self.weight * (chance - self.target), self.weight * (chance * (1 - chance) + 1e-6)
 
     def loss(self, link: Array) -> float:
         if self.target.dtype != bool:
             return float((self.weight * (link + self.target * np.exp(-link.clip(-30)))).sum(dtype=float))
+        if self.floor is not None:
+            chance = self.floor + (1 - self.floor) * expit(link)
+            return float(-(self.weight * np.log(abs(1 - chance - self.target) + 1e-9)).sum(dtype=float))
         softplus = np.maximum(link, 0) + np.log1p(np.exp(-abs(link)))
         return float((self.weight * (softplus - self.target * link)).sum(dtype=float))

@@ -1,0 +1,42 @@
+"""Model averaging: stacking by held-out likelihood, and Bayesian averaging over a few regressors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from scipy.special import softmax
+
+from truelift.arrays import Array
+
+
+def stacking_weights(chances: Array, happened: Array, weight: Array, prior: Sequence[float]) -> Array:
+    """The mixture of held-out `chances`, shaped (models, rows), that is likeliest under a Dirichlet prior."""
+    from scipy.optimize import minimize
+
+    likelihoods, counts = np.where(happened, chances, 1 - chances).clip(min=1e-6), np.array(prior)
+
+    def loss(logits: Array) -> tuple[float, Array]:
+        shares = softmax(logits)
+        mixture = shares @ likelihoods
+        gradient = -shares * (likelihoods @ (weight / mixture)) - counts
+        return -weight @ np.log(mixture) - counts @ np.log(shares), gradient - shares * gradient.sum()
+
+    bounds = [(-10, 10)] * len(counts)
+    return softmax(minimize(loss, np.zeros(len(counts)), jac=True, bounds=bounds, tol=1e-12).x)
+
+
+def spike_and_slab(
+    regressors: Array, target: Array, precision: Array, spread: Array, inclusion: Array
+) -> Array:
+    """The posterior mean of coefficients that are each zero, or with the chance `inclusion` normal."""
+    gram, moment = (regressors * precision) @ regressors.T, regressors @ (precision * target)
+    means, log_posteriors = [], []
+    for included in map(np.array, product((False, True), repeat=len(regressors))):
+        scale = spread * included
+        information = np.eye(len(scale)) + scale[:, None] * gram * scale
+        means.append(scale * np.linalg.solve(information, scale * moment))
+        log_prior = np.log(np.where(included, inclusion, 1 - inclusion)).sum()
+        log_posteriors.append(log_prior + (means[-1] @ moment - np.linalg.slogdet(information)[1]) / 2)
+    return softmax(log_posteriors) @ np.array(means)
