@@ -189,3 +189,22 @@ def test_a_series_is_compared_by_its_index(fitted):
 
 def test_any_number_of_offers_can_be_allocated():
     assert tl.allocate(np.eye(300)[[5, 127, 128, 299]], tl.Budget(count=4)).tolist() == [6, 128, 129, 300]
+
+
+@pytest.mark.parametrize("budget", [THIRD, tl.Budget(spend=300)], ids=["share", "spend"])
+def test_a_plan_for_the_logs_own_rows_freezes_into_a_policy_that_keeps_its_budget(campaign, shop, budget):
+    plan = tl.run(campaign, tl.Coupon(margin=20, cost=4), budget, method=FAST).plan
+    sent = plan.freeze().apply(shop.log).filter("send")
+    assert len(sent) == plan.sent if budget.share else sent["spend"].sum() == pytest.approx(300, rel=0.02)
+
+
+def test_a_live_decision_matches_names_as_a_table_does(model, shop):
+    policy = tl.plan(model, shop.audience, tl.Coupon(margin=20), holdout=0.5).freeze()
+    rows = shop.audience.head(60)
+    shouted = rows.rename(lambda name: f"{name.upper()} ").to_dicts()
+    assert [policy.decide(row).send for row in shouted] == policy.apply(shop.audience)["send"][:60].to_list()
+
+
+def test_under_a_money_budget_the_ranked_baselines_say_what_they_rank_by(model, campaign):
+    found = tl.evaluate(model, campaign, tl.Coupon(margin=20, cost=8), tl.Budget(spend=300))
+    assert "sending by uplift per unit of spend" in repr(found)

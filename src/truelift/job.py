@@ -166,7 +166,7 @@ class Job:
             audience = Audience.of(model, table, incentive, accept_shift=accept_shift)
         else:
             audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
-        plan = plan_scored(model, audience, rule)
+        plan = replace(plan_scored(model, audience, rule), held_out=not self.audience)
         valuation = plan.policy.rule.valuation
         if self.audience:
             log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)

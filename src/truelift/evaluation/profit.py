@@ -152,9 +152,12 @@ class Evaluation(Shown):
         return tabulated("How much more this plan earns than", named, scale, unit)
 
     def baseline_name(self, name: str) -> str:
+        label = BASELINES[name]
+        if name in RANKED and self.evaluator.valuation.budget.spend is not None:
+            label = f"{label.removesuffix(' alone')} per unit of spend"
         if self.baselines[name].low == self.baselines[name].high == 0 and self.share_sent:
-            return f"{BASELINES[name]} (the same rows)"
-        return BASELINES[name] + (f" ({self.best_single_offer})" if name == "best_single_offer" else "")
+            return f"{label} (the same rows)"
+        return label + (f" ({self.best_single_offer})" if name == "best_single_offer" else "")
 
 
 def evaluate(

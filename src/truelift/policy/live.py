@@ -26,6 +26,7 @@ from truelift.policy.rule import Decisions, Rule
 from truelift.policy.valuation import Prospects, money_in
 from truelift.spelling.values import Reading
 from truelift.storage import archive
+from truelift.tables.sheets import name_key
 from truelift.tables.table import Source
 
 _PLAIN = Reading(decimal=".")
@@ -88,9 +89,8 @@ class Policy(Shown):
             as_of: The column or date from which ages are counted. By default, the plan's.
         """
         layout, valuation = self.model.at(as_of).layout, self.rule.valuation
+        row = _as_named(row, [*layout.inputs, *valuation.incentive.columns])
         require(row, [*layout.encoder.inputs, *valuation.incentive.columns])
-        missing = getattr(sys.modules.get("pandas"), "NA", None)
-        row = {name: None if value is missing else value for name, value in row.items()}
         _refuse_stale_date(layout.encoder, row, reading)
         x, place = layout.encoder.encode_one(row, reading), np.array([next(self._calls)])
         units = units_of(self.model, x, place, lambda names: identity_of_one(row, names, layout.verbatim))
@@ -167,6 +167,16 @@ def described(decisions: Decisions, offers: list[str], prospects: Prospects) -> 
         names = [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
         columns |= dict(sorted(zip(names, decisions.propensities.T, strict=True)))
     return columns if prospects.weight is None else columns | {"weight": prospects.weight}
+
+
+def _as_named(row: Mapping[str, object], names: list[str]) -> dict[str, object]:
+    """The row's values for these columns, whose names match as they do in a table."""
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    found = {name: row[name] for name in names if name in row}
+    if lacking := [name for name in names if name not in row]:
+        by_key = {name_key(name): value for name, value in row.items()}
+        found |= {name: by_key[name_key(name)] for name in lacking if name_key(name) in by_key}
+    return {name: None if value is missing else value for name, value in found.items()}
 
 
 def _refuse_stale_date(encoder: Encoder, row: Mapping[str, object], reading: Reading) -> None:

@@ -47,6 +47,7 @@ class Plan(Shown):
         spend: The expected spend, corrected by what held-out rows like the chosen ones were paid.
         spend_range: Where the real spend should fall, 95 times in 100.
         limits: What was planned to. Under `overspend_risk` that is less than the budget.
+        held_out: Whether the audience is the model's own log, scored out of fold.
 
     Examples:
         >>> plan = tl.plan(model, shop.audience, coupon, tl.Budget(count=50))
@@ -63,6 +64,7 @@ class Plan(Shown):
     policy: Policy
     audience: Audience
     sent_only: bool = False
+    held_out: bool = False
 
     @property
     def sent(self) -> int:
@@ -119,6 +121,10 @@ class Plan(Shown):
                 "--per-user compares a user's rows with each other, so it cannot decide on one row "
                 "alone. Freeze a plan made without it, and count each user's offers where they are sent."
             )
+        model, rule = self.policy.model, self.policy.rule
+        if self.held_out and self.sent:  # New rows get the folds' mean, which needs cut-offs of its own.
+            audience = Audience.of(model, self.source, rule.valuation.incentive, accept_shift=True)
+            return plan_scored(model, audience, rule).policy
         return self.policy
 
     def withdrawn(self) -> Plan:
