@@ -1,6 +1,7 @@
 """Regret and CPU time beside CausalML and EconML, on simulated campaigns or those cut from real tables."""
 
 import argparse
+import logging
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -131,4 +132,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable()
     main()

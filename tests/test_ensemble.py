@@ -10,6 +10,7 @@ from truelift.datasets.simulator import Scenario, observe, simulate
 from truelift.five_strata import Chances
 from truelift.models.engine.averaging import spike_and_slab, stacking_weights
 from truelift.models.engine.oblivious import boost
+from truelift.models.engine.priors import Slab
 from truelift.models.engine.problem import Head, Problem
 from truelift.models.ensemble import Ensemble, learn_ensemble
 from truelift.models.study import Study
@@ -99,8 +100,6 @@ def test_spike_and_slab_is_the_posterior_mean():
     regressor, target = np.ones((1, 4)), np.array([0.5, 1.5, 0.8, 1.2])
     grid = np.linspace(-6, 6, 20_001)
     likelihood = np.exp(-((target[:, None] - grid) ** 2).sum(axis=0) / 2)
-    slab = 0.3 * np.exp(-(grid**2) / 2) / np.sqrt(2 * np.pi) * (grid[1] - grid[0]) * likelihood
+    slab = 0.3 * np.exp(-((grid - 0.4) ** 2) / 2) / np.sqrt(2 * np.pi) * (grid[1] - grid[0]) * likelihood
     expected = grid @ slab / (slab.sum() + 0.7 * likelihood[10_000])
-    assert spike_and_slab(regressor, target, np.ones(4), np.ones(1), np.array([0.3])) == pytest.approx(
-        [expected]
-    )
+    assert spike_and_slab(regressor, target, np.ones(4), [Slab(0.3, 0.4, 1.0)]) == pytest.approx([expected])

@@ -279,4 +279,4 @@ class _Stacking:
         precision = rows.weight / (base * (1 - base) + 0.1 * level * (1 - level))
         # Sampled and weighted rows are noisier than their weights say.
         precision *= min(1.0, precision**2 @ (base * (1 - base) / rows.weight) / (precision**2 @ residual**2))
-        return spike_and_slab(regressors, residual, precision, *np.array([*priors.GAP_FORMS.values()]).T)
+        return spike_and_slab(regressors, residual, precision, priors.GAP_FORMS.values())

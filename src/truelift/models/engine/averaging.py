@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
 from scipy.special import softmax
 
 from truelift.arrays import Array
+from truelift.models.engine.priors import Slab
 
 
 def stacking_weights(chances: Array, happened: Array, weight: Array, prior: Sequence[float]) -> Array:
@@ -27,16 +28,16 @@ def stacking_weights(chances: Array, happened: Array, weight: Array, prior: Sequ
     return softmax(minimize(loss, np.zeros(len(counts)), jac=True, bounds=bounds, tol=1e-12).x)
 
 
-def spike_and_slab(
-    regressors: Array, target: Array, precision: Array, spread: Array, inclusion: Array
-) -> Array:
-    """The posterior mean of coefficients that are each zero, or with the chance `inclusion` normal."""
+def spike_and_slab(regressors: Array, target: Array, precision: Array, slabs: Iterable[Slab]) -> Array:
+    """The posterior mean of coefficients that are each either zero or drawn from its slab."""
+    inclusion, centre, spread = np.array([*slabs]).T
     gram, moment = (regressors * precision) @ regressors.T, regressors @ (precision * target)
     means, log_posteriors = [], []
     for included in map(np.array, product((False, True), repeat=len(regressors))):
-        scale = spread * included
-        information = np.eye(len(scale)) + scale[:, None] * gram * scale
-        means.append(scale * np.linalg.solve(information, scale * moment))
-        log_prior = np.log(np.where(included, inclusion, 1 - inclusion)).sum()
-        log_posteriors.append(log_prior + (means[-1] @ moment - np.linalg.slogdet(information)[1]) / 2)
+        start, scale = centre * included, spread * included
+        score, information = moment - gram @ start, np.eye(len(scale)) + scale[:, None] * gram * scale
+        step = scale * np.linalg.solve(information, scale * score)
+        evidence = (start @ (moment + score) + step @ score - np.linalg.slogdet(information)[1]) / 2
+        means.append(start + step)
+        log_posteriors.append(evidence + np.log(np.where(included, inclusion, 1 - inclusion)).sum())
     return softmax(log_posteriors) @ np.array(means)

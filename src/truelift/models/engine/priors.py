@@ -43,6 +43,14 @@ class Effort(NamedTuple):
     tree_information: float
 
 
+class Slab(NamedTuple):
+    """A coefficient is normal with the chance `inclusion`, and otherwise zero."""
+
+    inclusion: float
+    mean: float
+    spread: float
+
+
 EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000)}
 
 # The prior chance that a term is not zero, for each relevance. By effect heredity, a curve or a product
@@ -101,11 +109,11 @@ INNER_FOLDS = 3
 LEAST_STACKING_ROWS = 10  # In each inner fold, of each combination of engaging and buying.
 STACKING_PRIOR = (2.0, 2.0)  # Dirichlet counts for the regression and the trees, which lean to their mean.
 WON_STACKING_PRIOR = (0.5, 2.0, 2.0)  # A gain in the odds comes first. Where it fails, it fails by far.
-# The forms of the gap between ignoring an offer and not getting it: a spread, and a chance of inclusion.
+# The forms of the gap between ignoring an offer and not getting it. A reminder is common, and adds sales.
 GAP_FORMS = {
-    "keener buyers engage": (0.6, 0.4),
-    "the message moves the odds": (0.3, 0.05),
-    "it adds to the chance": (0.2, 0.05),
-    "it wins those whom the offer would": (0.25, 0.05),
-    "it follows the features, as the regression has it": (1.0, 0.5),
+    "keener buyers engage": Slab(0.4, 0.0, 0.6),
+    "the message moves the odds": Slab(0.1, 0.0, 0.2),
+    "it adds to the chance": Slab(0.15, 0.08, 0.1),
+    "it wins those whom the offer would": Slab(0.3, 0.12, 0.12),
+    "it follows the features, as the regression has it": Slab(0.5, 0.0, 1.0),
 }
