@@ -1,4 +1,4 @@
-"""`--effort thorough`: what it finds that the regression misses, and that it stays out of sample."""
+"""The default ensemble: what it finds that the regression misses, and that it stays out of sample."""
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,9 @@ from truelift.models.engine.averaging import spike_and_slab, stacking_weights
 from truelift.models.engine.oblivious import boost
 from truelift.models.engine.priors import Slab
 from truelift.models.engine.problem import Head, Problem
-from truelift.models.ensemble import Ensemble, learn_ensemble
+from truelift.models.ensemble import Ensemble
+from truelift.models.functions import Functions
 from truelift.models.study import Study
-
-THOROUGH = tl.Auto("thorough")
 
 
 def test_it_wins_people_who_never_buy_unsent():
@@ -27,11 +26,11 @@ def test_it_wins_people_who_never_buy_unsent():
     engaged, bought = observe(rng, truth, arm := rng.integers(0, 2, n))
     table = pl.DataFrame({"a": a[:, 0], "b": b[:, 0], "c": c[:, 0]})
     campaign = tl.Campaign(table.with_columns(arm=arm, engaged=engaged, bought=bought), **SIMULATED)
-    normal, thorough = (
+    fast, normal = (
         np.mean((tl.score(tl.fit(campaign, method), table)["uplift"].to_numpy() - truth.uplift[:, 0]) ** 2)
-        for method in (tl.Auto(), THOROUGH)
+        for method in (tl.Auto("fast"), tl.Auto())
     )
-    assert thorough < 0.7 * normal
+    assert normal < 0.7 * fast
 
 
 @pytest.mark.parametrize(
@@ -40,14 +39,13 @@ def test_it_wins_people_who_never_buy_unsent():
         {"offers": 2, "treated": 0.7},
         {"engagement": False, "annoyance": 0.8, "effect": 0.1},
         {"reminder": 0.08},
-        {"shape": "ids"},
     ],
     ids=str,
 )
 def test_it_is_calibrated_and_saves(design, tmp_path):
     world = simulate(Scenario(12_000, 5, buy_rate=0.25, **design), seed=2, audience=3000)
-    roles = {r: c for r, c in (SIMULATED | {"user": "user", "item": "item"}).items() if c in world.log}
-    model, truth = tl.fit(tl.Campaign(world.log, **roles), THOROUGH), world.audience_truth
+    roles = {role: column for role, column in SIMULATED.items() if column in world.log}
+    model, truth = tl.fit(tl.Campaign(world.log, **roles)), world.audience_truth
     assert isinstance(model.folds[0].predictor, Ensemble)
     found = Chances.of(model.predict(model.layout.encoder.encode(world.audience, tl.Reading())))
     order = np.argsort(model.offers)
@@ -62,14 +60,24 @@ def test_a_fold_has_no_part_in_its_own_predictions():
     study = Study.of(tl.Campaign(world.log, **SIMULATED), 0)
     rows, layout = study.log.rows, study.log.layout
     flipped = type(rows)(**vars(rows[:]) | {"bought": rows.bought ^ (rows.fold == 0)})
-    first, second = (THOROUGH.learn_folds(log, layout)[0].predict(rows.x).values for log in (rows, flipped))
+    first, second = (tl.Auto().learn_folds(log, layout)[0].predict(rows.x).values for log in (rows, flipped))
     assert (first == second).all()
 
 
 def test_a_log_too_small_to_weigh_by_gets_the_regression():
     study = Study.of(tl.Campaign(simulate(Scenario(200, 5)).log, **SIMULATED), 0)
     assert not isinstance(
-        learn_ensemble(study.log.rows, study.log.layout, np.random.default_rng(0)), Ensemble
+        tl.Auto().learn(study.log.rows, study.log.layout, np.random.default_rng(0)), Ensemble
+    )
+
+
+def test_the_four_functions_are_the_same_as_the_means():
+    truth, shares = simulate(Scenario(50, offers=2, reminder=0.05)).log_truth, np.array([0.2, 0.5, 0.3])
+    functions = Functions.of(truth.means(), shares)
+    assert functions.means(shares).values == pytest.approx(truth.means().values)
+    unengaged = shares[0] + (1 - truth.engagement) @ shares[1:]
+    assert functions.base[0] == pytest.approx(
+        (shares[0] * truth.mu0[:, 0] + truth.p01 @ shares[1:]) / unengaged
     )
 
 
@@ -82,7 +90,7 @@ def test_trees_find_a_corner_and_hold_their_rows_out():
         return boost(groups, Problem.of([Head("f", np.ones(9000))], target, np.ones(9000)), folds, rng)
 
     trees, _ = boosted(rng.random(9000) < 0.1 + 0.5 * corner)
-    assert np.corrcoef(trees(groups), corner)[0, 1] > 0.9
+    assert np.corrcoef(trees(groups)[0], corner)[0, 1] > 0.9
     _, held_out = boosted(noise := rng.random(9000) < 0.3)
     assert abs(np.corrcoef(held_out, noise)[0, 1]) < 0.04
 

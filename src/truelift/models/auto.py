@@ -10,10 +10,11 @@ import numpy as np
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
-from truelift.models.engine.priors import EFFORTS
-from truelift.models.ensemble import Ensemble, learn_ensemble
+from truelift.models.engine.priors import EFFORTS, ENSEMBLE_SEARCHES
+from truelift.models.ensemble import Average, Ensemble
 from truelift.models.method import Method
 from truelift.models.response import Response
+from truelift.models.stacking import learn_ensemble
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Auto(Method):
     """The engagement-aware model, which stays right where the five strata's assumptions fail.
 
     Attributes:
-        effort: `fast`, `normal` or `thorough`. The last adds trees, and misses much less on real tables.
+        effort: `fast` is a sparse regression alone, `normal` blends it with trees, and `thorough` is the
+            mean of three such blends, with wider searches.
 
     Examples:
         >>> tl.fit(campaign, tl.Auto(effort="fast")).method
@@ -33,10 +35,11 @@ class Auto(Method):
     name: ClassVar[str] = "auto"
 
     def __post_init__(self) -> None:
-        if self.effort not in (*EFFORTS, "thorough"):
+        if self.effort not in ("fast", *ENSEMBLE_SEARCHES):
             raise InputError(f"--effort must be fast, normal or thorough; got {self.effort!r}.")
 
-    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Ensemble | Response:
-        if self.effort == "thorough":
-            return learn_ensemble(rows, layout, rng)
-        return Response.learn(rows, layout, rng, EFFORTS[self.effort])
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Average | Ensemble | Response:
+        if self.effort == "fast":
+            return Response.learn(rows, layout, rng, EFFORTS["fast"])
+        fits = [learn_ensemble(rows, layout, rng, search) for search in ENSEMBLE_SEARCHES[self.effort]]
+        return Average(fits) if len(fits) > 1 else fits[0]

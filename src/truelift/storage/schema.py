@@ -61,9 +61,9 @@ RECORDS = {
     "forest": Record("models.engine.forest.Forest", "splits goes_right leaves"),
     "ensemble": Record(
         "models.ensemble.Ensemble",
-        "regression groups take_trees base_trees won_trees won_regression scale weights "
-        "regular_gap shares level",
+        "regression groups take_trees base_trees won_trees won_regression scale weights shares",
     ),
+    "average": Record("models.ensemble.Average", "members"),
     "groups": Record("models.engine.groups.Groups", "columns tables"),
     "oblivious_trees": Record("models.engine.oblivious.ObliviousTrees", "start inputs cuts leaves"),
     # The papers' methods.

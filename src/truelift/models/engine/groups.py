@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from truelift.arrays import Array
+from truelift.arrays import Array, by_column, compiled
 from truelift.encoding.features import Encoder
 from truelift.models.engine.oblivious import GROUPS
 from truelift.models.engine.problem import Problem
@@ -40,15 +40,21 @@ class Groups:
             columns += [place] * len(found)
             tables += [table for table, _ in found]
             inputs += [groups for _, groups in found]
-        learned = cls(np.array(columns, int), np.array(tables, np.uint8).reshape(-1, BINS))
-        return learned, np.array(inputs, np.uint8).reshape(-1, len(bins))
+        return cls(np.array(columns), np.array(tables, np.uint8)), np.array(inputs, np.uint8)
 
     def __call__(self, bins: Array) -> Array:
         """Shaped (inputs, rows)."""
-        inputs = np.empty((len(self.columns), len(bins)), np.uint8)
-        for groups, table, column in zip(inputs, self.tables, self.columns, strict=True):
-            table.take(bins[:, column], out=groups, mode="wrap")
-        return inputs
+        return _looked_up(by_column(bins), self.columns, self.tables)
+
+
+@compiled
+def _looked_up(bins: Array, columns: Array, tables: Array) -> Array:
+    inputs = np.empty((len(columns), bins.shape[1]), np.uint8)
+    for place in range(len(columns)):
+        column = np.uintp(columns[place])
+        for row in range(bins.shape[1]):
+            inputs[place, row] = tables[place, bins[column, row]]
+    return inputs
 
 
 def _flags(shares: Array) -> list[Array]:

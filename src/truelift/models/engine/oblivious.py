@@ -1,7 +1,8 @@
 """Boosted oblivious trees, in which all the nodes of a level share one split.
 
 They vary less than free trees where the signal is weak, and score a column at a time. One ensemble is
-grown without each inner fold, all in step, so that every row has a held-out prediction.
+grown without each inner fold, all in step, which gives every row a held-out prediction and says how many
+trees to grow on all the rows.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ class ObliviousTrees:
     leaves: Array
 
     def __call__(self, groups: Array) -> Array:
-        """The link, from inputs shaped (inputs, rows)."""
-        return self.start + _sum_leaves(np.ascontiguousarray(groups), self.inputs, self.cuts, self.leaves)
+        """The link, shaped (1, rows), from inputs shaped (inputs, rows)."""
+        return _sum_leaves(groups, self.start, self.inputs, self.cuts, self.leaves)
 
 
 class _Booster:
@@ -39,7 +40,10 @@ class _Booster:
         order, self.size = held_out.argsort(kind="stable"), int(np.count_nonzero(~held_out))
         self.groups, self.held_out = groups.take(order, axis=1), order[self.size :]
         self.training, self.checking = problem[order[: self.size]], problem[self.held_out]
-        self.link = np.full(len(order), problem.start, np.float32)
+        self.start = problem.start
+        growth = max(1, len(problem) / priors.TREE_RATE_ROWS) ** (1 / 3)
+        self.rate = min(priors.TREE_RATE * growth, priors.MOST_TREE_RATE)
+        self.link = np.full(len(order), self.start, np.float32)
         self.trees: list[tuple[Array, Array, Array]] = []
 
     def grow(self, rng: np.random.Generator) -> float:
@@ -51,43 +55,54 @@ class _Booster:
         candidates = rng.random((priors.TREE_DEPTH, len(self.groups))).argsort(axis=1)[:, :tried].copy()
         penalty = priors.TREE_PENALTY * width / self.size
         inputs, cuts, leaf = _split(self.groups, gradient, hessian, first, width, candidates, penalty)
-        leaves = priors.TREE_RATE * _shrunken_leaves(leaf[: self.size], gradient, hessian)
+        leaves = self.rate * _shrunken_leaves(leaf, gradient, hessian, priors.TREE_DEPTH, priors.TREE_PENALTY)
         self.link += leaves.take(leaf)
         self.trees.append((inputs, cuts, leaves))
         return self.checking.loss(self.link[self.size :])
+
+    def first(self, count: int) -> ObliviousTrees:
+        inputs, cuts, leaves = map(np.array, zip(*self.trees[:count], strict=True))
+        return ObliviousTrees(self.start, inputs, cuts, leaves)
 
 
 def boost(
     groups: Array, problem: Problem, inner_folds: Sequence[Array], rng: np.random.Generator
 ) -> tuple[ObliviousTrees, Array]:
-    """The mean of the ensembles, and each row's link from the one that held it out."""
+    """Trees on all the rows, and each row's link from the ensemble that held it out."""
     boosters = [_Booster(groups, problem, held_out) for held_out in inner_folds]
     losses: list[float] = []
-    wanted = best = 1
-    while len(losses) < min(max(best + priors.TREE_PATIENCE, wanted), priors.MOST_TREES):
+    best = 1
+    while len(losses) < min(best + priors.TREE_PATIENCE, priors.MOST_TREES):
         losses.append(sum(booster.grow(rng) for booster in boosters))
         best = 1 + int(np.argmin(losses))
-        wanted = int(priors.TREE_OVERRUN * best)
-
-    def joined(trees: list[tuple[Array, Array, Array]], share: float) -> ObliviousTrees:
-        inputs, cuts, leaves = map(np.array, zip(*trees, strict=True))
-        return ObliviousTrees(problem.start, inputs, cuts, share * leaves)
-
     link = np.empty(len(problem))
     for booster in boosters:
-        link[booster.held_out] = joined(booster.trees[:wanted], 1)(booster.groups[:, booster.size :])
-    return joined([tree for booster in boosters for tree in booster.trees[:wanted]], 1 / len(boosters)), link
+        link[booster.held_out] = booster.first(best)(groups.take(booster.held_out, axis=1))[0]
+
+    whole, count = _Booster(groups, problem, np.zeros(len(problem), bool)), round(priors.TREE_OVERRUN * best)
+    for _ in range(count):
+        whole.grow(rng)
+    return whole.first(count), link
 
 
-def _shrunken_leaves(leaf: Array, gradient: Array, hessian: Array) -> Array:
+@compiled
+def _shrunken_leaves(leaf: Array, gradient: Array, hessian: Array, depth: int, penalty: float) -> Array:
     """A Newton step for each leaf, shrunk toward its parent's, so that a deep tree is safe on few rows."""
-    sums = np.array([np.bincount(leaf, part, 2**priors.TREE_DEPTH) for part in (gradient, hessian)])
-    values = np.array([-sums[0].sum() / (sums[1].sum() + 1)])
-    for level in range(1, priors.TREE_DEPTH + 1):
-        node_gradient, node_hessian = sums.reshape(2, -1, 2**level).sum(axis=1)
-        parent = np.concatenate([values, values])
-        values = (priors.TREE_PENALTY * parent - node_gradient) / (priors.TREE_PENALTY + node_hessian)
-    return values.astype(np.float32)
+    sums = np.zeros((2 * 2**depth, 2))  # Node `n` of a level is at `2**level + n`.
+    for row in range(len(gradient)):
+        sums[2**depth + leaf[row], 0] += gradient[row]
+        sums[2**depth + leaf[row], 1] += hessian[row]
+    for level in range(depth, 0, -1):
+        for node in range(2**level):
+            for part in range(2):
+                sums[2 ** (level - 1) + node % 2 ** (level - 1), part] += sums[2**level + node, part]
+    values = np.empty(2**depth, np.float32)
+    values[0] = -sums[1, 0] / (sums[1, 1] + 1)
+    for level in range(1, depth + 1):
+        for node in range(2**level - 1, -1, -1):
+            parent, own = values[node % 2 ** (level - 1)], sums[2**level + node]
+            values[node] = (penalty * parent - own[0]) / (penalty + own[1])
+    return values
 
 
 @compiled
@@ -125,14 +140,16 @@ def _split(
 
 
 @compiled
-def _sum_leaves(groups: Array, inputs: Array, cuts: Array, leaves: Array) -> Array:
-    sums, leaf = np.zeros(groups.shape[1]), np.empty(groups.shape[1], np.uint8)
+def _sum_leaves(groups: Array, start: float, inputs: Array, cuts: Array, leaves: Array) -> Array:
+    rows = groups.shape[1]
+    sums, leaf = np.full((1, rows), start), np.empty(rows, np.uint8)
     for tree in range(len(leaves)):
-        leaf[:] = 0
+        for row in range(rows):
+            leaf[row] = 0
         for level in range(inputs.shape[1]):
-            values, cut, bit = groups[inputs[tree, level]], cuts[tree, level], np.uint8(1 << level)
-            for row in range(len(leaf)):
-                leaf[row] |= bit if values[row] > cut else np.uint8(0)
-        for row in range(len(leaf)):
-            sums[row] += leaves[tree, leaf[row]]
+            column, cut, bit = np.uintp(inputs[tree, level]), cuts[tree, level], np.uint8(1 << level)
+            for row in range(rows):
+                leaf[row] |= bit if groups[column, row] > cut else np.uint8(0)
+        for row in range(rows):
+            sums[0, row] += leaves[tree, leaf[row]]
     return sums

@@ -52,6 +52,11 @@ class Slab(NamedTuple):
 
 
 EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000)}
+# One for each ensemble that `--effort` averages. An ensemble has trees of its own, so these try none.
+ENSEMBLE_SEARCHES = {
+    "normal": [Effort(2, 1.0, np.inf)],
+    "thorough": [Effort(2, 1.0, np.inf), Effort(3, 1.5, np.inf), Effort(4, 2.0, np.inf)],
+}
 
 # The prior chance that a term is not zero, for each relevance. By effect heredity, a curve or a product
 # is unlikely until its columns matter.
@@ -82,10 +87,8 @@ LEAST_SCORE = 2.0  # Akaike's penalty. It only saves work, as shrinkage decides 
 LEAST_STEP_SCORE = 8.0  # The same, for the best of `STEP_TRIES`.
 RELEVANCE_BONUS = 2.0  # Added to a score for each step of relevance.
 NEW_TERMS = 25  # For each head in a round, of single shapes and again of products. It bounds the time.
-PRODUCT_FACTORS, WIDE_PRODUCT_FACTORS = (
-    24,
-    64,
-)  # The shapes paired in a round, and once for pure interactions.
+PRODUCT_FACTORS = 24  # The shapes that are paired in a round.
+WIDE_PRODUCT_FACTORS = 64  # The same, once, for pure interactions.
 PILOT_HEADS = 3  # `base`, `gain` and `direct` may follow the pilot. One offer's own heads have too few rows.
 
 # Of the shrinkage factor, which is the share of a term's estimate that survives its prior.
@@ -103,9 +106,11 @@ ID_FACTOR_ADMISSION, ID_FACTOR_PENALTY = 0.9, 0.65
 TREE_DEPTH, TREE_PENALTY, TREE_RATE = 7, 20.0, 0.15  # Deep trees, shrunk by level, need the fewest.
 TREE_INPUT_SHARE, TREE_SPLIT_ROWS = 0.35, 50_000  # What each split is chosen from, to vary the trees.
 TREE_PATIENCE, MOST_TREES = 8, 400
-TREE_OVERRUN = 1.5  # An average of ensembles overfits later than each one does.
+TREE_OVERRUN = 1.25  # Trees on all the rows overfit later than those that hold an inner fold out.
+TREE_RATE_ROWS, MOST_TREE_RATE = 50_000, 0.5  # On more rows a step is surer, and grows as their cube root.
 
-INNER_FOLDS = 3
+# Two inner folds save a quarter of the time, but on small logs they add 4% to the regret.
+INNER_FOLDS, TWO_FOLD_ROWS = 3, 150_000
 LEAST_STACKING_ROWS = 10  # In each inner fold, of each combination of engaging and buying.
 STACKING_PRIOR = (2.0, 2.0)  # Dirichlet counts for the regression and the trees, which lean to their mean.
 WON_STACKING_PRIOR = (0.5, 2.0, 2.0)  # A gain in the odds comes first. Where it fails, it fails by far.

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from truelift.arrays import Array
+from truelift.arrays import Array, compiled
 from truelift.models.engine import priors
 from truelift.models.engine.priors import Kind, Relevance
-from truelift.models.engine.shapes import BINS
-from truelift.models.engine.terms import CHUNK, Dictionary, Term
+from truelift.models.engine.shapes import BINS, step_scores
+from truelift.models.engine.terms import CHUNK, PLAIN, Dictionary, Term
 
 
 class Family(NamedTuple):
@@ -47,35 +48,52 @@ class Proposals:
 
     def singles(self, most: int, elsewhere: Array, *, curves: bool) -> list[Term]:
         """Shapes of one column, from a histogram of the residuals over its bins."""
-        dictionary, scores = self.dictionary, {}
-        derivatives = self.gradient.astype(float), self.hessian.astype(float)
-        for column, axis in enumerate(dictionary.axes):
-            if axis.pilot and self.head >= priors.PILOT_HEADS:
-                continue
-            bins = dictionary.bins[column]
-            bins = (bins if len(bins) == len(self.rows) else bins.take(self.rows)).astype(np.intp)
-            gradient, hessian = (np.bincount(bins, derivative, BINS) for derivative in derivatives)
-            fitted, relevance = [], int(self.relevance[column])
-            for number in dictionary.of_column[column]:
-                shape, term = dictionary.shapes[number], Term(self.head, (number,))
-                # The first head's own pilot, taken in proportion, would only undo its shrinkage.
-                circular = shape.is_plain and axis.pilot and not self.head
-                if circular or self.shrinkage.get(term, 0) > priors.LIKELY:
-                    fitted.append(shape.table)
-                if (curves or shape.is_plain) and not circular:
-                    family = Family(
-                        self.head, shape.kind, int(elsewhere[column]) if shape.is_plain else relevance
-                    )
-                    self.tried[family] += shape.kind != Kind.STEP
-                    score = float(shape.table @ gradient) ** 2 / float(shape.table**2 @ hessian + 1)
-                    scores[term] = score + priors.RELEVANCE_BONUS * min(relevance, 1)
-            if curves and axis.scores is not None and np.count_nonzero(axis.known) > priors.FEW_VALUES:
-                self.tried[Family(self.head, Kind.STEP, relevance)] += 1
-                score, table = axis.best_step(gradient, hessian, fitted)
-                if score > priors.LEAST_STEP_SCORE:
-                    term = Term(self.head, (dictionary.add_shape(column, Kind.STEP, table),))
-                    scores[term] = max(score, scores.get(term, 0))
+        if not (dictionary := self.dictionary).shapes:
+            return []
+        gradient, hessian = _by_bin(dictionary.bins, self.rows, self.gradient, self.hessian)
+        column, kind, tables = map(np.array, zip(*dictionary.shapes, strict=True))
+        plain, pilot = np.isin(kind, PLAIN), np.array([axis.pilot for axis in dictionary.axes])
+        allowed = ~pilot | (self.head < priors.PILOT_HEADS)
+        # The first head's own pilot, taken in proportion, would only undo its shrinkage.
+        circular = plain & pilot[column] & (self.head == 0)
+        tested = np.flatnonzero(allowed[column] & (curves | plain) & ~circular)
+
+        relevance = np.where(plain, elsewhere[column], self.relevance[column])
+        counted = tested[kind[tested] != Kind.STEP]
+        self.tried.update(map(Family, repeat(self.head), kind[counted].tolist(), relevance[counted].tolist()))
+        score = np.vecdot(tables, gradient[column]) ** 2 / (np.vecdot(tables**2, hessian[column]) + 1)
+        score += priors.RELEVANCE_BONUS * (self.relevance[column] > 0)
+        promising = tested[score[tested] > priors.LEAST_SCORE].tolist()
+        scores = {Term(self.head, (shape,)): score[shape] for shape in promising}
+
+        stepped = np.flatnonzero(allowed & [axis.takes_steps for axis in dictionary.axes])
+        if curves and len(stepped):
+            fitted = self._fitted(np.flatnonzero(circular).tolist())
+            for term, evidence in self._steps(stepped, gradient, hessian, fitted):
+                scores[term] = max(evidence, scores.get(term, 0))
         return self._best(scores, most)
+
+    def _fitted(self, also: list[int]) -> dict[int, list[Array]]:
+        """For each column, the tables of this head's likely shapes, and of some others."""
+        likely = [term for term, factor in self.shrinkage.items() if factor > priors.LIKELY]
+        singles = [term.shapes[0] for term in likely if term.head == self.head and len(term.shapes) == 1]
+        fitted = defaultdict(list)
+        for number in sorted({*singles, *also}):
+            fitted[self.dictionary.shapes[number].column].append(self.dictionary.shapes[number].table)
+        return fitted
+
+    def _steps(
+        self, columns: Array, gradient: Array, hessian: Array, fitted: dict[int, list[Array]]
+    ) -> Iterator[tuple[Term, float]]:
+        """Each column's best jump beside its `fitted` shapes, where that is promising, with its score."""
+        axes = self.dictionary.axes
+        self.tried.update(Family(self.head, Kind.STEP, level) for level in self.relevance[columns].tolist())
+        scores = step_scores(gradient[columns], hessian[columns], [fitted[column] for column in columns])
+        scores *= np.array([axes[column].known for column in columns]) > 0
+        for place in np.flatnonzero(scores.max(axis=1) > priors.LEAST_STEP_SCORE):
+            column, last_below = int(columns[place]), int(scores[place].argmax())
+            shape = self.dictionary.add_shape(column, Kind.STEP, axes[column].step(last_below))
+            yield Term(self.head, (shape,)), scores[place, last_below]
 
     def _factors(self, likely: list[Term], width: int) -> list[int]:
         """The shapes of likely terms, then the plain ones of relevant columns, then the other plain ones."""
@@ -96,11 +114,10 @@ class Proposals:
         pairs = [term.shapes for term in likely if term.head == self.head and len(term.shapes) == 2]
         parents = [*((factor,) for factor in factors), *pairs[: width // 3]]
         gradient, hessian = np.zeros((2, len(parents), len(factors)))
-        every_row = len(self.rows) == len(self.dictionary.bins[0])
+        design = self.dictionary.design(parents)
         for start in range(0, len(self.rows), CHUNK):
             part = slice(start, start + CHUNK)
-            rows = self.rows[part]
-            values = self.dictionary.values(parents, part if every_row else rows, len(rows))
+            values = design(self.rows[part])
             gradient += values @ (values[: len(factors)] * self.gradient[part]).T
             values *= values
             hessian += values @ (values[: len(factors)] * self.hessian[part]).T
@@ -122,3 +139,15 @@ class Proposals:
             for parent, factor in np.argwhere(scores > priors.LEAST_SCORE)
         }
         return self._best(found, most)
+
+
+@compiled
+def _by_bin(bins: Array, rows: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+    """The sums in each bin of each column."""
+    gradients, hessians = np.zeros((len(bins), BINS)), np.zeros((len(bins), BINS))
+    for column in range(len(bins)):
+        for place in range(len(rows)):
+            bin_ = bins[column, np.uintp(rows[place])]
+            gradients[column, bin_] += gradient[place]
+            hessians[column, bin_] += hessian[place]
+    return gradients, hessians

@@ -24,7 +24,7 @@ class Search:
     """The state of a fit. Columns can be added to `dictionary` between rounds."""
 
     def __init__(self, problem: Problem, width: float) -> None:
-        self.problem, self.width, self.dictionary = problem, width, Dictionary()
+        self.problem, self.width, self.dictionary = problem, width, Dictionary(len(problem))
         self.weights = {Term(head, ()): 0.0 if head else problem.start for head in range(len(problem.heads))}
         self.variance: dict[Term, float] = {}
         self.shrinkage: dict[Term, float] = dict.fromkeys(self.weights, 0.0)
@@ -106,18 +106,15 @@ class Search:
             passed_over=np.array([max(0, self.tried[family] - size) for family, size in sizes.items()]),
         )
 
-    def _design(self, terms: list[Term]) -> Iterator[tuple[slice, Array, Array]]:
-        """Chunks of rows, the terms whose heads load on any of them, and those terms' values."""
-        heads = np.array([term.head for term in terms])
+    def _design(self, terms: list[Term], scale: Array | int) -> Iterator[tuple[Array, Array, Array]]:
+        """Chunks of rows, the terms whose heads load on any of them, and their values times `scale`."""
+        heads, scales = np.array([term.head for term in terms]), self.problem.loading * scale
+        design = self.dictionary.design([term.shapes for term in terms])
         for start in range(0, len(self.problem), CHUNK):
-            part = slice(start, start + CHUNK)
-            loading = self.problem.loading[:, part]
+            rows = np.arange(start, min(start + CHUNK, len(self.problem)))
+            loading = np.ascontiguousarray(scales[:, start : start + CHUNK])
             live = np.flatnonzero(np.count_nonzero(loading, axis=1)[heads])
-            design = self.dictionary.values([terms[place].shapes for place in live], part, loading.shape[1])
-            ends = np.searchsorted(heads[live], np.arange(len(loading) + 1))
-            for head in np.flatnonzero((loading != 1).any(axis=1)):
-                design[ends[head] : ends[head + 1]] *= loading[head]
-            yield part, live, design
+            yield rows, live, design._replace(terms=design.terms[live]).scaled(rows, heads[live], loading)
 
     def _normal_equations(self, terms: list[Term]) -> tuple[Array, Array]:
         """`X'WX` and `X'Wz` of iteratively reweighted least squares."""
@@ -125,8 +122,7 @@ class Search:
         root = np.sqrt(hessian)
         working = root * self.link - gradient / root
         gram, moment = np.zeros((len(terms), len(terms))), np.zeros(len(terms))
-        for part, live, design in self._design(terms):
-            design *= root[part]
+        for part, live, design in self._design(terms, root):
             gram[np.ix_(live, live)] += design @ design.T
             moment[live] += design @ working[part]
         gram[np.diag_indices(len(terms))] *= 1 + 1e-5  # Above the rounding of single precision.
@@ -143,7 +139,7 @@ class Search:
         kept = np.flatnonzero((shrinkage > priors.DROPPED) | [not term.shapes for term in terms])
         terms, variance, shrinkage = [terms[place] for place in kept], variance[kept], shrinkage[kept]
         weights = np.linalg.solve(gram[np.ix_(kept, kept)] + np.diag(1 / variance), moment[kept])
-        links = [weights[live].astype(np.float32) @ design for _, live, design in self._design(terms)]
+        links = [weights[live].astype(np.float32) @ design for _, live, design in self._design(terms, 1)]
         move = np.concatenate(links) - self.link
 
         # Far from the answer a full step can overshoot. Some loss is allowed for the terms dropped.

@@ -67,22 +67,33 @@ class Axis:
     def _indicators(self, bins: Array | list[int]) -> list[tuple[Kind, Array]]:
         return [(Kind.INDICATOR, 2 * ((np.arange(BINS) == bin_) - self.shares[bin_])) for bin_ in bins]
 
-    def best_step(self, gradient: Array, hessian: Array, beside: Sequence[Array]) -> tuple[float, Array]:
-        """The score test of the jump that explains most beside some shapes, and that jump.
+    @cached_property
+    def takes_steps(self) -> bool:
+        return self.scores is not None and bool(np.count_nonzero(self.known) > FEW_VALUES)
 
-        `gradient` and `hessian` are the loss's, summed in each bin.
-        """
-        basis = np.array([np.ones(BINS), *beside])[:, 1:]
-        gradient, hessian = gradient[1:], hessian[1:]
-        inverse = np.linalg.inv((basis * hessian) @ basis.T + np.eye(len(basis)))
-        overlap = (basis * hessian).cumsum(axis=1)
-        gap = gradient.cumsum() - basis @ gradient @ inverse @ overlap
-        evidence = gap**2 / np.maximum(hessian.cumsum() - (inverse @ overlap * overlap).sum(axis=0) + 2, 2)
-        evidence[self.known[1:] == 0] = 0
-        above = np.arange(BINS) > evidence.argmax() + 1
+    def step(self, last_below: int) -> Array:
+        """A centred jump after one bin."""
+        above: Array = np.arange(BINS) > last_below
         table = 2 * (above - above @ self.known)
         table[MISSING] = 0
-        return float(evidence.max()), table
+        return table
+
+
+def step_scores(gradient: Array, hessian: Array, beside: Sequence[Sequence[Array]]) -> Array:
+    """For some columns, the score test of a jump after each bin, beside the shapes already fitted to each.
+
+    `gradient` and `hessian` are the loss's, summed in each bin. All three are shaped (columns, bins).
+    """
+    basis = np.zeros((len(beside), 1 + max(map(len, beside)), BINS))
+    for shapes, tables in zip(basis, beside, strict=True):
+        shapes[: 1 + len(tables)] = [np.ones(BINS), *tables]
+    known = np.arange(BINS) != MISSING
+    gradient, hessian = gradient * known, hessian * known
+    weighted = basis * hessian[:, None]
+    overlap = weighted.cumsum(axis=2)
+    projection = np.linalg.inv(weighted @ basis.mT + np.eye(basis.shape[1])) @ overlap
+    unexplained = gradient.cumsum(axis=1) - (gradient[:, None] @ basis.mT @ projection)[:, 0]
+    return unexplained**2 / np.maximum(hessian.cumsum(axis=1) - (projection * overlap).sum(axis=1) + 2, 2)
 
 
 def _without_blanks(shares: Array) -> Array:

@@ -39,10 +39,11 @@ def shrink(gram: Array, moment: Array, families: Families, variance: Array) -> t
     mixture = inclusion * SLAB_WEIGHTS + (1 - inclusion) * (EFFECT_VARIANCES == 0)
     prior_counts, variance = PRIOR_TERMS * mixture, np.where(flat, FLAT_VARIANCE, variance)
     for _ in range(_ROUNDS):
-        covariance = np.linalg.inv(gram + np.diag(1 / variance))
+        root = _inverse_root(gram + np.diag(1 / variance))
+        posterior_mean, posterior_variance = root.T @ (root @ moment), np.einsum("ij,ij->j", root, root)
         # What the data says of each term, allowing for all the others but not for its own prior.
-        determined = np.maximum(np.einsum("ij,ij->i", covariance, gram), 1e-12)
-        estimate, noise = covariance @ moment / determined, np.diag(covariance) / determined
+        determined = np.maximum(1 - posterior_variance / variance, 1e-12)
+        estimate, noise = posterior_mean / determined, posterior_variance / determined
         marginal = EFFECT_VARIANCES + noise[:, None]
         log_likelihood = -0.5 * (np.log(marginal) + estimate[:, None] ** 2 / marginal)
         log_likelihood[:, 0] += np.log(families.tries)
@@ -58,6 +59,13 @@ def shrink(gram: Array, moment: Array, families: Families, variance: Array) -> t
         matching = np.clip(noise * shrinkage / (1 - shrinkage + 1e-12), 1e-8, FLAT_VARIANCE)
         variance = np.where(flat, variance, np.sqrt(variance * matching))
     return variance, np.where(flat, 1, variance / (variance + noise))
+
+
+def _inverse_root(precision: Array) -> Array:
+    """The `root` for which `root.T @ root` is the inverse, at a quarter of the inverse's cost."""
+    from scipy.linalg.lapack import dtrtri
+
+    return dtrtri(np.linalg.cholesky(precision), lower=1)[0]
 
 
 def _normalised(weights: Array) -> Array:

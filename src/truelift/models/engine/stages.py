@@ -126,8 +126,8 @@ def fit_stages(
     search = Search(problem, effort.width)
 
     def add_columns(data: Training, upto: int | None = None) -> None:
-        for column in range(len(data.axes))[len(search.dictionary.axes) : upto]:
-            search.dictionary.add_column(data.axes[column], data.x.bins[rows, column])
+        new = slice(len(search.dictionary.axes), upto)
+        search.dictionary.add_columns(data.axes[new], data.x.bins.T[new].take(rows, axis=1))
 
     # Id effects start from the features alone: other id effects know the outcomes of these rows.
     add_columns(data, sum(not axis.derived for axis in data.axes) if data.id_counts else None)
