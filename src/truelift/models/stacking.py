@@ -32,11 +32,11 @@ from truelift.models.propensity import arm_shares
 from truelift.models.response import Response
 
 
-def _inner_folds(rows: Rows, layout: Layout, draw: int) -> list[Array]:
+def _inner_folds(rows: Rows, layout: Layout, seed: int) -> list[Array]:
     """The members of each. Rows that share an error stay together."""
     count = priors.INNER_FOLDS if len(rows) < priors.TWO_FOLD_ROWS else 2
     unit = rows.key if layout.roles.user and not layout.roles.cluster else rows.cluster
-    inner = (uniform(unit, layout.seed, f"inner {draw}") * count).astype(int)
+    inner = (uniform(unit, seed, "inner") * count).astype(int)
     return [inner == fold for fold in range(count)]
 
 
@@ -70,7 +70,7 @@ class _Stacking:
     def ensemble(self, regression: Response) -> Ensemble:
         rows, offers = self.rows, regression.offers
         taking, buying = self._problem(rows.arm > 0, rows.engaged), self._problem(~rows.engaged, rows.bought)
-        responses = [buying, self._problem(rows.engaged, rows.bought), *([taking] if regression.take else [])]
+        responses = [buying, taking] if regression.take else [buying]  # Too few rows teach `won`.
         groups, inputs = Groups.learn(self.layout.encoder, rows.x.bins, responses)
         blend, weights, take_trees = self._held_out_regression(), {}, None
 
