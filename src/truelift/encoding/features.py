@@ -257,6 +257,11 @@ class Encoder:
     def indexed(self) -> list[Column]:
         return [column for column in self.columns if column.id_count]
 
+    @property
+    def paired(self) -> bool:
+        """Whether there is both a user and an item. They are then the last two of `indexed`."""
+        return [column.kind for column in self.indexed[-2:]] == ["id", "id"]
+
     def parse(self, frame: pl.DataFrame, reading: Reading) -> Iterator[tuple[Column, pl.Series]]:
         """Each column with its values, as `Column.parse` gives them."""
         present = ages.present_day(self.as_of, frame, reading) if self.aged else None

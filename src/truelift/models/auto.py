@@ -11,8 +11,10 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
 from truelift.models.engine.priors import EFFORTS
-from truelift.models.ensemble import Ensemble, learn_ensemble
+from truelift.models.ensemble import learn_ensemble
 from truelift.models.method import Method
+from truelift.models.model import Predictor
+from truelift.models.paired import learn_paired
 from truelift.models.response import Response
 
 
@@ -36,7 +38,9 @@ class Auto(Method):
         if self.effort not in (*EFFORTS, "thorough"):
             raise InputError(f"--effort must be fast, normal or thorough; got {self.effort!r}.")
 
-    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Ensemble | Response:
+    def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
+        if self.effort != "fast" and layout.encoder.paired:
+            return learn_paired(rows, layout, rng)
         if self.effort == "thorough":
             return learn_ensemble(rows, layout, rng)
         return Response.learn(rows, layout, rng, EFFORTS[self.effort])

@@ -135,6 +135,21 @@ class _Fit:
             ]
 
 
+def learn_factors(
+    problem: Problem, ids: Array, counts: list[int], paired: bool, link: Array, rng: np.random.Generator
+) -> list[Factors]:
+    """Each head's factors, for what the `link` leaves unexplained. They move it."""
+    fits = [
+        _Fit(problem, place, ids, counts) for place, head in enumerate(problem.heads) if head.rank is not None
+    ]
+    for sweep in range(_SWEEPS):
+        for fit in fits:
+            if sweep == _SWEEPS_BEFORE_FACTORS and paired and fit.rank and len(fit.loading):
+                fit.find_factors(link, rng)
+            fit.sweep(link, learn_variances=sweep > 0)
+    return [Factors(fit.effects, *fit.sides) for fit in fits]
+
+
 def fit_factors(
     problem: Problem,
     rows: Array,
@@ -151,18 +166,7 @@ def fit_factors(
     """
 
     def learn(used: Array) -> list[Factors]:
-        moving_link, part, part_ids = link[used], problem[used], ids[rows[used]]
-        fits = [
-            _Fit(part, place, part_ids, counts)
-            for place, head in enumerate(problem.heads)
-            if head.rank is not None
-        ]
-        for sweep in range(_SWEEPS):
-            for fit in fits:
-                if sweep == _SWEEPS_BEFORE_FACTORS and paired and fit.rank and len(fit.loading):
-                    fit.find_factors(moving_link, rng)
-                fit.sweep(moving_link, learn_variances=sweep > 0)
-        return [Factors(fit.effects, *fit.sides) for fit in fits]
+        return learn_factors(problem[used], ids[rows[used]], counts, paired, link[used], rng)
 
     factors = learn(np.arange(len(rows)))
     columns = np.empty((len(ids), id_columns(factors, ids[:0]).shape[1]), np.float32)

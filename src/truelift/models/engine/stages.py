@@ -68,9 +68,8 @@ class Training:
 
     @classmethod
     def of(cls, encoder: Encoder, x: Features) -> Training:
-        paired = [column.kind for column in encoder.indexed[-2:]] == ["id", "id"]
         axes, x = [Axis.of(column) for column in encoder.binned], Features(by_column(x.bins).T, x.ids)
-        return cls(x, axes, [column.id_count for column in encoder.indexed], paired)
+        return cls(x, axes, [column.id_count for column in encoder.indexed], encoder.paired)
 
     def extend(self, values: Array, *, pilot: bool = False) -> tuple[Scale, Training]:
         scale = Scale.of(values)

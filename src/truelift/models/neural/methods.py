@@ -20,9 +20,16 @@ from truelift.means import Means
 from truelift.models.folds import seeded
 from truelift.models.method import Method
 from truelift.models.model import Predictor
+from truelift.models.neural import gradients
 from truelift.models.neural.settings import PAPER, FeatureNetwork, NetworkSettings
+from truelift.models.neural.variational import LEAST_ROWS, Trainer
+from truelift.threads import in_parallel
 
 _IMPOSSIBLE = -100.0
+
+# For CF-MTL with a posterior for each id.
+_POSTERIOR_EPOCHS = 18
+_LIKELIHOOD_WEIGHT = 1.5  # Of `L_p` and `L_s` together, at which their gradient is about a log likelihood's.
 
 
 @dataclass(frozen=True)
@@ -84,18 +91,31 @@ class _Neural(NetworkSettings, Method):
         rng: np.random.Generator,
         done: Callable[[int], None],
     ) -> list[Predictor]:
-        offers, targets = (len(layout.arms.offers), np.column_stack([rows.arm, rows.engaged, rows.bought]))
-        networks = self.networks(
-            layout.encoder, rows.x, targets, rows.weight, members, *self.objective(offers), rng, done
-        )
-        return [self.predictor(network, offers, bool(layout.roles.engagement)) for network in networks]
+        offers, engagement = len(layout.arms.offers), bool(layout.roles.engagement)
+        return [
+            self.predictor(fit, offers, engagement) for fit in self._train(rows, layout, members, rng, done)
+        ]
+
+    def _train(
+        self,
+        rows: Rows,
+        layout: Layout,
+        members: list[Array],
+        rng: np.random.Generator,
+        done: Callable[[int], None],
+    ) -> list[FeatureNetwork]:
+        targets = np.column_stack([rows.arm, rows.engaged, rows.bought])
+        objective = self.objective(len(layout.arms.offers))
+        return self.networks(layout.encoder, rows.x, targets, rows.weight, members, *objective, rng, done)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CFMTL(_Neural):
     """Counterfactual entire-space multi-task learning: the propensity and the five strata, trained together.
 
-    It takes the settings of a network, and these.
+    It takes the settings of a network, and these. On a large log of users and items, it learns a posterior
+    for each id on the CPU, in at most 18 epochs and with no use for `momentum` or `patience`. To train it as
+    on other logs, give a `weight_decay` or name a GPU.
 
     Attributes:
         strata_weight: The paper's lambda, on the six terms together.
@@ -146,6 +166,33 @@ class CFMTL(_Neural):
         return [1 + 6 * offers], losses.entire_space(
             offers, weights, self.propensity_weight, squared, self.propensity_floor
         )
+
+    def _train(
+        self,
+        rows: Rows,
+        layout: Layout,
+        members: list[Array],
+        rng: np.random.Generator,
+        done: Callable[[int], None],
+    ) -> list[FeatureNetwork]:
+        large = layout.encoder.paired and min(map(len, members)) >= LEAST_ROWS
+        usual = self.hidden and self.weight_decay is None and self.propensity_loss == "log"
+        if not (large and usual and not self.propensity_floor and self.device in ("auto", "cpu")):
+            return super()._train(rows, layout, members, rng, done)
+        offers, weights = len(layout.arms.offers), self.strata_weight * np.array(self.term_weights)
+        scale = _LIKELIHOOD_WEIGHT / (self.propensity_weight + weights.mean() or 1)
+        gradient = gradients.entire_space(offers, list(scale * weights), scale * self.propensity_weight)
+        epochs = min(self.epochs, _POSTERIOR_EPOCHS)
+        train = Trainer(
+            self.embedding, self.hidden, 1 + 6 * offers, gradient, epochs, self.batch_size, self.learning_rate
+        )
+
+        def fit(task: tuple[Array, np.random.Generator]) -> FeatureNetwork:
+            network = train(layout.encoder, rows[task[0]], task[1])
+            done(1)
+            return network
+
+        return in_parallel(fit, zip(members, rng.spawn(len(members)), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)

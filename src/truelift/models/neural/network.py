@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from truelift.arrays import Array
+from truelift.encoding.features import Encoder
+from truelift.models.dense import Dense
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,28 @@ class Architecture:
     id_is_item: list[bool]
     id_counts: list[int]
 
+    @classmethod
+    def of(
+        cls,
+        join: str,
+        embedding: int,
+        hidden: Sequence[int],
+        outputs: list[int],
+        dense: Dense,
+        encoder: Encoder,
+    ) -> Architecture:
+        is_item, counts = [c.side == "item" for c in encoder.indexed], [c.id_count for c in encoder.indexed]
+        return cls(join, embedding, list(hidden), outputs, dense.is_item, is_item, counts)
+
     @property
     def two_sided(self) -> bool:
         return any(self.dense_is_item) or any(self.id_is_item)
 
-    def initial(self, rng: np.random.Generator) -> dict[str, Array]:
+    def initial(self, rng: np.random.Generator, start: Sequence[Array] = ()) -> dict[str, Array]:
+        """Random weights. The ids' vectors are centred on any `start`."""
         size, weights = self.embedding, {}
         for place, count in enumerate(self.id_counts):
-            weights[f"ids{place}"] = rng.normal(0, 0.05, (count, size))
+            weights[f"ids{place}"] = rng.normal(start[place] if start else 0, 0.05, (count, size))
         if dense := len(self.dense_is_item):
             weights["dense"] = rng.normal(0, 0.7 / np.sqrt(dense), (dense, size))
         joined = size * (1 + self.two_sided)
@@ -93,6 +109,12 @@ class Network:
     @cached_property
     def _double(self) -> dict[str, Array]:
         return {name: values.astype(float) for name, values in self.weights.items()}
+
+    def from_output(self, first: int) -> Network:
+        """The same network of one head, without the outputs before this one."""
+        shape, last = self.architecture, f"0.{len(self.architecture.hidden)}"
+        kept = {name: self.weights[name][:, first:] for name in (f"weight{last}", f"bias{last}")}
+        return Network(replace(shape, outputs=[shape.outputs[0] - first]), self.weights | kept)
 
     def __call__(self, dense: Array, ids: Array) -> Array:
         return self.architecture.forward(

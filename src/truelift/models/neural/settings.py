@@ -95,10 +95,9 @@ class NetworkSettings(Params):
 
         from truelift.models.neural import training
 
-        dense, indexed = Dense.of(encoder), encoder.indexed
+        dense = Dense.of(encoder)
         join = "concat" if self.join == "product" and not self.hidden else self.join
-        is_item, counts = [c.side == "item" for c in indexed], [c.id_count for c in indexed]
-        shape = Architecture(join, self.embedding, list(self.hidden), outputs, dense.is_item, is_item, counts)
+        shape = Architecture.of(join, self.embedding, self.hidden, outputs, dense, encoder)
         schedule = training.Schedule(
             self.learning_rate,
             self.momentum,

@@ -1,4 +1,4 @@
-"""The one training loop. It needs NumPy and torch alone.
+"""The training loop in torch, for any network and device.
 
 Several networks can train at once, stacked along a first axis. On a GPU that fills the card with
 all the folds together, and the whole step is replayed as a CUDA graph.
