@@ -11,7 +11,7 @@ import truelift as tl
 METHODS = {
     "auto": tl.Auto,
     "cf-mtl": tl.CFMTL,
-    "cf-mtl, 4 epochs": lambda: tl.CFMTL(epochs=4),
+    "cf-mtl, 6 epochs": lambda: tl.CFMTL(epochs=6),
     "cf-mtl, paper": tl.CFMTL.paper,
     "gci": tl.GCI,
 }
