@@ -1,4 +1,4 @@
-"""On a log of users and items, a network joins the default model where it earns its place."""
+"""On a log of users and items, the default model is a network where that does better."""
 
 from dataclasses import replace
 
@@ -26,15 +26,15 @@ def encoded(log, **roles):
 
 
 def rings(rows, seed):
-    """An offer works where a user's and an item's numbers add up to some values. No few factors say that."""
+    """Buying rises and falls with the sum of a user's and an item's numbers, which few factors cannot say."""
     rng = np.random.default_rng(seed)
-    user, item, sent = rng.integers(0, 150, rows), rng.integers(0, 60, rows), rng.random(rows) < 0.5
-    score = user / 150 + item / 60
-    take, effect = score / 2, 0.7 * (np.sin(9 * score) > 0)
+    user, item, sent = rng.integers(0, 300, rows), rng.integers(0, 100, rows), rng.random(rows) < 0.5
+    score = user / 300 + item / 100
+    take, base, if_engaged = score / 2, np.where(score > 0.8, 0.05, 0.95), 0.9 * (np.sin(15 * score) > 0)
     engaged = sent & (rng.random(rows) < take)
-    bought = rng.random(rows) < np.where(score > 0.8, 0.25, 0.02) + engaged * effect
+    bought = rng.random(rows) < np.where(engaged, if_engaged, base)
     log = pl.DataFrame({"user": user, "item": item, "arm": sent, "engaged": engaged, "bought": bought})
-    return log, take * effect
+    return log, take * (if_engaged - base)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def ringed():
 def test_it_finds_what_follows_the_sum_of_a_user_and_an_item(ringed):
     audience, truth = rings(5000, 1)
     uplift = tl.score(ringed, audience)["uplift"].to_numpy()
-    assert not any(isinstance(fold.predictor, Response) for fold in ringed.folds)
+    assert all(isinstance(fold.predictor, ArmNetworks) for fold in ringed.folds)
     assert np.corrcoef(uplift, truth)[0, 1] > 0.8
     assert uplift.mean() == pytest.approx(truth.mean(), abs=0.015)
 
@@ -57,11 +57,11 @@ def test_neither_row_order_nor_threads_nor_saving_change_it(ringed, monkeypatch,
     assert tl.score(tl.load(tmp_path / "m"), log[:500]).equals(tl.score(ringed, log[:500]))
 
 
-def test_the_regression_leads_where_features_matter_and_ids_do_not():
+def test_the_regression_stays_where_features_matter_and_ids_do_not():
     rng = np.random.default_rng(0)
     log = simulate(Scenario(N, features=30, buy_rate=0.2)).log
     rows, log = encoded(log.with_columns(user=rng.integers(0, 9000, N), item=rng.integers(0, 300, N)))
-    assert paired._network_share(rows, log.layout, rng) < 0.35
+    assert isinstance(paired.learn_paired(rows, log.layout, rng), Response)
 
 
 def test_the_network_reads_features_offers_and_weights_and_scores_strangers():
@@ -90,7 +90,6 @@ def test_the_network_learns_the_rate_of_a_log_without(lacking):
     else:
         rows = replace(rows, x=replace(rows.x, ids=rows.x.ids * np.int32([0, 1])))
     network = paired._network(rows, log.layout, 4, np.random.default_rng(0))
-    assert isinstance(network, ArmNetworks)
     mu0 = Chances.of(network.predict(rows.x)).mu0.mean()
     assert mu0 == pytest.approx(rows.bought[rows.arm == 0].mean(), abs=0.03)
 

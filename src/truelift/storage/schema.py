@@ -66,7 +66,6 @@ RECORDS = {
     ),
     "groups": Record("models.engine.groups.Groups", "columns tables"),
     "oblivious_trees": Record("models.engine.oblivious.ObliviousTrees", "start inputs cuts leaves"),
-    "blend": Record("models.paired.Blend", "members weights"),
     # The papers' methods.
     "by_arm": Record("models.estimators.ByArm", "control offers engagement"),
     "from_scores": Record("models.estimators.FromScores", "fit engagement"),
