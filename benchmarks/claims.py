@@ -1,6 +1,6 @@
 """The claims audit: how often the whole job says something false, on campaigns whose truth is known.
 
-    python benchmarks/claims.py                  # every design, 200 seeds for each effect
+    python benchmarks/claims.py                  # every design, 200 seeds
     python benchmarks/claims.py waves --seeds 20
 
 It exits with 1 if any rate is beyond its target by more than chance allows.
@@ -117,7 +117,13 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
 
 
 def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "normal") -> pl.DataFrame:
-    tasks = [(name, effect, seed, effort) for name, seed, effect in product(designs, seeds, EFFECTS)]
+    """Each seed is run with no effect, and with one, which is constant and varied by turns."""
+    null, *real = EFFECTS
+    tasks = [
+        (name, effect, seed, effort)
+        for name, seed in product(designs, seeds)
+        for effect in (null, real[seed % 2])
+    ]
     if workers == 1:
         trials = list(map(trial, tasks))
     else:
@@ -131,7 +137,7 @@ def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "nor
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("designs", nargs="*", default=list(DESIGNS))
-    parser.add_argument("--seeds", type=int, default=200, help="for each effect")
+    parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--first", type=int, default=1000, help="choose settings on seeds below 1000")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--effort", default="normal")

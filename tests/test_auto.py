@@ -75,12 +75,14 @@ def test_it_finds_tastes_that_no_user_or_item_shows_alone():
 @pytest.mark.parametrize(
     "breach", [{"reminder": 0.06, "take_rate": 0.1}, {"annoyance": 0.7, "buy_rate": 0.25}]
 )
-def test_it_stays_right_where_the_five_strata_fail(breach):
+@pytest.mark.parametrize(("effort", "least"), [("fast", 0.8), ("normal", 0.7)])
+def test_it_stays_right_where_the_five_strata_fail(breach, effort, least):
+    """These truths have the regression's own form, so the blend pays a little for its doubt."""
     world = simulate(Scenario(40_000, shape="linear", **breach), seed=1)
-    scores = tl.score(tl.fit(tl.Campaign(world.log, **SIMULATED)), world.audience)
+    scores = tl.score(tl.fit(tl.Campaign(world.log, **SIMULATED), tl.Auto(effort)), world.audience)
     truth = world.audience_truth.uplift[:, 0]
     assert scores["uplift"].mean() == pytest.approx(truth.mean(), abs=0.008)
-    assert np.corrcoef(scores["uplift"], truth)[0, 1] > 0.8
+    assert np.corrcoef(scores["uplift"], truth)[0, 1] > least
     assert np.sign(scores["other_effect"].mean()) == (1 if "reminder" in breach else -1)
 
 

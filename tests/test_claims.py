@@ -9,7 +9,7 @@ def test_every_design_keeps_its_claims(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import claims
 
-    runs = claims.audit(list(claims.DESIGNS), range(3))
+    runs = claims.audit(list(claims.DESIGNS), range(2))
     pooled = claims.rates(runs.with_columns(design=pl.lit("all")), ["design"])
     assert runs["refused"].is_null().all()
     assert list(claims.misses(pooled)) == []

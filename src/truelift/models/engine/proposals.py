@@ -52,7 +52,7 @@ class Proposals:
             return []
         gradient, hessian = _by_bin(dictionary.bins, self.rows, self.gradient, self.hessian)
         column, kind, tables = map(np.array, zip(*dictionary.shapes, strict=True))
-        plain, pilot = np.isin(kind, PLAIN), np.array([axis.pilot for axis in dictionary.axes])
+        plain, pilot = np.isin(kind, PLAIN, kind="sort"), np.array([axis.pilot for axis in dictionary.axes])
         allowed = ~pilot | (self.head < priors.PILOT_HEADS)
         # The first head's own pilot, taken in proportion, would only undo its shrinkage.
         circular = plain & pilot[column] & (self.head == 0)

@@ -49,7 +49,7 @@ class Search:
         shown = any(factor > priors.RELEVANT for term, factor in self.shrinkage.items() if term.head == head)
         return self.problem.heads[head].sparse and not shown
 
-    def grow(self, *, curves: bool = True, factors: int = priors.PRODUCT_FACTORS) -> None:
+    def grow(self, *, curves: bool = True, factors: float = priors.PRODUCT_FACTORS) -> None:
         """One round. Products are sought among that many `factors`."""
         gradient, hessian = self.problem.derivatives(self.link)
         relevance, elsewhere = self._relevance()

@@ -7,11 +7,12 @@ many small real effects shrinks gently, with no setting to tune and no rows held
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from truelift.arrays import Array
+from truelift.arrays import Array, compiled
 from truelift.models.engine.priors import EFFECT_VARIANCES, FLAT_VARIANCE, PRIOR_TERMS, SLAB_WEIGHTS
 
 FLAT = -1  # The family of terms that are never shrunk.
@@ -34,31 +35,69 @@ def shrink(gram: Array, moment: Array, families: Families, variance: Array) -> t
     A normal prior with that variance shrinks the term as its family's mixture would. `variance` is
     where to start from.
     """
-    family, inclusion = families.family, families.inclusion[:, None]
-    flat, member = family == FLAT, (family == np.arange(len(inclusion))[:, None]).astype(float)
+    inclusion, flat = families.inclusion[:, None], families.family == FLAT
     mixture = inclusion * SLAB_WEIGHTS + (1 - inclusion) * (EFFECT_VARIANCES == 0)
     prior_counts, variance = PRIOR_TERMS * mixture, np.where(flat, FLAT_VARIANCE, variance)
+    grouping = families.family, families.tries, families.passed_over
     for _ in range(_ROUNDS):
         root = _inverse_root(gram + np.diag(1 / variance))
         posterior_mean, posterior_variance = root.T @ (root @ moment), np.einsum("ij,ij->j", root, root)
         # What the data says of each term, allowing for all the others but not for its own prior.
         determined = np.maximum(1 - posterior_variance / variance, 1e-12)
         estimate, noise = posterior_mean / determined, posterior_variance / determined
-        marginal = EFFECT_VARIANCES + noise[:, None]
-        log_likelihood = -0.5 * (np.log(marginal) + estimate[:, None] ** 2 / marginal)
-        log_likelihood[:, 0] += np.log(families.tries)
-        likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
-        # Passing a candidate over rules out only the effects that the data could have seen.
-        typical_noise = np.exp(member @ np.log(noise) / np.maximum(member.sum(axis=1), 1))
-        unseen = 1 / np.sqrt(1 + 0.5 * EFFECT_VARIANCES / typical_noise[:, None])
-        for _ in range(_EM_STEPS):
-            posterior = _normalised(likelihood * mixture[family] + 1e-300)
-            passed_over = families.passed_over[:, None] * _normalised(mixture * unseen)
-            mixture = _normalised(prior_counts + member @ posterior + passed_over)
-        shrinkage = (posterior * EFFECT_VARIANCES / marginal).sum(axis=1)
-        matching = np.clip(noise * shrinkage / (1 - shrinkage + 1e-12), 1e-8, FLAT_VARIANCE)
+        shrinkage = _fit_mixtures(mixture, prior_counts, EFFECT_VARIANCES, estimate, noise, *grouping)
+        matching = (noise * shrinkage / (1 - shrinkage + 1e-12)).clip(1e-8, FLAT_VARIANCE)
         variance = np.where(flat, variance, np.sqrt(variance * matching))
     return variance, np.where(flat, 1, variance / (variance + noise))
+
+
+@compiled
+def _fit_mixtures(
+    mixture: Array,
+    prior_counts: Array,
+    variances: Array,
+    estimate: Array,
+    noise: Array,
+    family: Array,
+    tries: Array,
+    passed_over: Array,
+) -> Array:
+    """Moves each family's `mixture` of `variances` by steps of EM, and gives each term's shrinkage factor."""
+    terms, (families, sizes) = len(family), mixture.shape
+    likelihood, shrinkage = np.empty((terms, sizes)), np.zeros(terms)
+    log_noise, members = np.zeros(families), np.zeros(families)
+    for term in range(terms):
+        widest = estimate[term] ** 2 / (
+            variances[-1] + noise[term]
+        )  # Taken off, so that some size is likely.
+        for size in range(sizes):
+            marginal = variances[size] + noise[term]
+            likelihood[term, size] = math.exp((widest - estimate[term] ** 2 / marginal) / 2) / marginal**0.5
+        likelihood[term, 0] *= tries[term]
+        if family[term] != FLAT:
+            log_noise[family[term]] += math.log(noise[term])
+            members[family[term]] += 1
+
+    share = np.empty(sizes)
+    for _ in range(_EM_STEPS):
+        counts = prior_counts.copy()
+        for term in range(terms):
+            if family[term] != FLAT:
+                for size in range(sizes):
+                    share[size] = likelihood[term, size] * mixture[family[term], size] + 1e-300
+                total, shrinkage[term] = share.sum(), 0
+                for size in range(sizes):
+                    counts[family[term], size] += share[size] / total
+                    shrinkage[term] += share[size] / total * variances[size] / (variances[size] + noise[term])
+        for own in range(families):
+            # Passing a candidate over rules out only the effects that the data could have seen.
+            typical_noise = math.exp(log_noise[own] / max(members[own], 1))
+            for size in range(sizes):
+                share[size] = mixture[own, size] / math.sqrt(1 + 0.5 * variances[size] / typical_noise)
+            scale, total = passed_over[own] / share.sum(), counts[own].sum() + passed_over[own]
+            for size in range(sizes):
+                mixture[own, size] = (counts[own, size] + scale * share[size]) / total
+    return shrinkage
 
 
 def _inverse_root(precision: Array) -> Array:
@@ -66,7 +105,3 @@ def _inverse_root(precision: Array) -> Array:
     from scipy.linalg.lapack import dtrtri
 
     return dtrtri(np.linalg.cholesky(precision), lower=1)[0]
-
-
-def _normalised(weights: Array) -> Array:
-    return weights / weights.sum(axis=1, keepdims=True)

@@ -141,7 +141,7 @@ def fit_stages(
         id_scale, data = data.extend(columns)
         add_columns(data)
         search.grow(curves=False, factors=0)
-    search.grow(factors=WIDE_PRODUCT_FACTORS)
+    search.grow(factors=WIDE_PRODUCT_FACTORS / min(effort.width, 1))  # No effort narrows this round.
     with_pilot = data
     if last and data.axes:
         pilot = search.dictionary.regression(search.weights, 1)
