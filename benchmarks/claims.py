@@ -119,11 +119,8 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
 def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "normal") -> pl.DataFrame:
     """Each seed is run with no effect, and with one, which is constant and varied by turns."""
     null, *real = EFFECTS
-    tasks = [
-        (name, effect, seed, effort)
-        for name, seed in product(designs, seeds)
-        for effect in (null, real[seed % 2])
-    ]
+    pairs = product(designs, seeds)
+    tasks = [(name, effect, seed, effort) for name, seed in pairs for effect in (null, real[seed % 2])]
     if workers == 1:
         trials = list(map(trial, tasks))
     else:

@@ -67,9 +67,8 @@ def _fit_mixtures(
     likelihood, shrinkage = np.empty((terms, sizes)), np.zeros(terms)
     log_noise, members = np.zeros(families), np.zeros(families)
     for term in range(terms):
-        widest = estimate[term] ** 2 / (
-            variances[-1] + noise[term]
-        )  # Taken off, so that some size is likely.
+        # Taken off each exponent, so that they cannot all underflow.
+        widest = estimate[term] ** 2 / (variances[-1] + noise[term])
         for size in range(sizes):
             marginal = variances[size] + noise[term]
             likelihood[term, size] = math.exp((widest - estimate[term] ** 2 / marginal) / 2) / marginal**0.5
