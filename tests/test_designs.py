@@ -23,6 +23,7 @@ from shops import (
 
 import truelift as tl
 from truelift.campaigns import sampling
+from truelift.models.study import Study
 
 
 def everyone(result):
@@ -345,3 +346,19 @@ def test_a_large_log_gives_one_model_in_any_order(monkeypatch):
             tl.fit(tl.Campaign(rows, **NO_ID), FAST) for rows in (log, log.reverse()[log.columns[::-1]])
         )
         assert tl.score(first, log).equals(tl.score(second, log))
+
+
+def test_the_propensity_finds_the_hard_rules_by_which_a_log_was_targeted():
+    """A regression alone leaves far more unexplained, and the offer is then credited with it."""
+    rng = np.random.default_rng(0)
+    a, b, c, d, e = columns = rng.random((5, 8000))
+    chosen = (
+        ((a > 0.6) & (b < 0.5) & (c > 0.4)) | ((c < 0.4) & (d > 0.5) & (e < 0.6)) | ((a < 0.3) & (e > 0.7))
+    )
+    chance = np.where(chosen, 0.75, 0.25)
+    log = pl.DataFrame(columns.T).with_columns(
+        sent=rng.random(8000) < chance, bought=rng.random(8000) < np.where(chosen, 0.45, 0.04)
+    )
+    study = Study.of(tl.Campaign(log, treatment="sent", outcome="bought"), 0)
+    learned = study.assignment.folds[0](study.log.layout.encoder.encode(log, tl.Reading()))[:, 1]
+    assert np.mean((learned - chance) ** 2) < 0.15 * chance.var()

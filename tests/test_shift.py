@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+import numpy as np
 import polars as pl
 import pytest
 from shops import COUPON, FAST, ROLES, customers, run, shop_log
@@ -108,3 +109,24 @@ def test_a_new_label_is_scored_like_the_average_one(log, method):
     labels = pl.DataFrame({"channel": ["web", "app", "store", "kiosk"]})
     *known, new = tl.score(model, person.join(labels, how="cross"))["uplift"]
     assert new == pytest.approx(sum(known) / 3, abs=0.1 * (max(known) - min(known)))
+
+
+def test_no_figure_is_promised_for_strangers_where_the_model_leans_on_ids():
+    rng = np.random.default_rng(0)
+    user, sent = rng.integers(0, 100, 8000), rng.random(8000) < 0.5
+    log = pl.DataFrame({"user": user, "age": rng.integers(18, 80, 8000), "sent": sent})
+    log = log.with_columns(bought=rng.random(8000) < 0.1 + 0.5 * sent * (user % 2))
+    campaign, offer = tl.Campaign(log, treatment="sent", outcome="bought", user="user"), tl.Coupon(20, 2)
+    known = log["user", "age"]
+    strangers, model = known.with_columns(pl.col("user") + 100), tl.fit(campaign, FAST)
+
+    with pytest.raises(tl.InputError, match="100% of the sends go to a 'user' that the log never had"):
+        tl.run(campaign, offer, audience=strangers, method=FAST)
+    with pytest.raises(tl.InputError, match="log never had"):
+        tl.plan(model, strangers, offer, tl.Budget(spend=500))
+    assert tl.plan(model, strangers, offer, tl.Budget(count=50)).sent == 50
+    assert tl.plan(model, pl.concat([known, strangers[:800]]), offer, tl.Budget(spend=500)).sent
+
+    no_tastes = log.with_columns(bought=rng.random(8000) < 0.1 + 0.2 * sent)
+    model = tl.fit(tl.Campaign(no_tastes, treatment="sent", outcome="bought", user="user"), FAST)
+    assert tl.plan(model, strangers, offer, tl.Budget(spend=500)).sent

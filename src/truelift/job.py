@@ -33,6 +33,7 @@ from truelift.policy.candidates import Usage
 from truelift.policy.experiment import Experiment, check_shares
 from truelift.policy.planning import Plan, plan_scored
 from truelift.policy.rule import Rule
+from truelift.policy.shift import check_strangers
 from truelift.policy.valuation import Valuation, check_terms
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
@@ -169,6 +170,8 @@ class Job:
         plan = replace(plan_scored(model, audience, rule), held_out=not self.audience)
         valuation = plan.policy.rule.valuation
         if self.audience:
+            reading, sent = audience.table.reading, plan.sent / plan.rows
+            check_strangers(model, audience.sample, reading, incentive, sent, accept_shift)
             log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
         if self.audience or rule.experiment:
             evaluation = _judged_by_cutoff(log, plan)

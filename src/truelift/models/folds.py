@@ -12,6 +12,8 @@ from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import progress
+from truelift.hashing import uniform
+from truelift.models.engine.priors import INNER_FOLDS, TWO_FOLD_ROWS
 from truelift.threads import cores, in_parallel, in_worker
 
 T = TypeVar("T")
@@ -37,6 +39,14 @@ def cross_fit(
             return learned
 
         return in_parallel(without, range(FOLDS), threads=cores() if len(rows) > _THREADED_ROWS else 1)
+
+
+def inner_folds(rows: Rows, layout: Layout, rng: np.random.Generator) -> list[Array]:
+    """A further split of one fit's rows, as each part's members. Rows that share an error stay together."""
+    count = INNER_FOLDS if len(rows) < TWO_FOLD_ROWS else 2
+    unit = rows.key if layout.roles.user and not layout.roles.cluster else rows.cluster
+    inner = (uniform(unit, int(rng.integers(2**31)), "inner") * count).astype(int)
+    return [inner == fold for fold in range(count)]
 
 
 def in_chunks(predict: Fitted, x: Features) -> Array:

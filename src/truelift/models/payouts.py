@@ -20,9 +20,6 @@ from truelift.hashing import uniform
 from truelift.means import OUTCOME, REVENUE, Means
 
 _PAYOUTS_A_BAND, _MOST_BANDS, _PARTS = 8, 60, 3
-# The fits that hold a row out are weaker than their mean, and pick other rows; the mean has seen the row.
-# The two err on opposite sides, so a row counts this much by the mean, as in Efron's .632 rule.
-_IN_SAMPLE = 0.25
 _PLACED_ROWS = 20_000
 
 
@@ -56,25 +53,13 @@ class PayoutTable:
         group, axes = np.empty(len(rows), int), _axes(*held_out, rows.key)
         for members in (rows.fold == fold for fold in range(FOLDS)):
             group[members] = _groups(axes[:, members], *_cuts(axes[:, members], bands))
-        placed = np.arange(len(final[0]))
-        axes = _axes(*final, rows.key[placed])
-        return_cuts, payout_cuts = _cuts(axes, bands)
+        return_cuts, payout_cuts = _cuts(_axes(*final, rows.key[: len(final[0])]), bands)
 
-        # Each row counts in the group that its own fold gives it, and the first also in their final one.
-        row, group = (
-            np.r_[np.arange(len(rows)), placed],
-            np.r_[group, _groups(axes, return_cuts, payout_cuts)],
-        )
-        share = np.r_[1 - _IN_SAMPLE * (np.arange(len(rows)) < len(placed)), np.full(len(placed), _IN_SAMPLE)]
         residual, paid = rows.weight * (paid - held_out[1]), rows.weight * paid
         by_cluster = np.bincount(rows.cluster_number, residual)
         design_effect = max(1.0, by_cluster @ by_cluster / (residual @ residual + 1e-300))
-        totals = (
-            rows.weight[row] * np.r_[held_out[1], final[1]],
-            paid[row],
-            design_effect * residual[row] ** 2,
-        )
-        expected, observed, variance = (np.bincount(group, share * total, bands * _PARTS) for total in totals)
+        totals = rows.weight * held_out[1], paid, design_effect * residual**2
+        expected, observed, variance = (np.bincount(group, total, bands * _PARTS) for total in totals)
         payout = float(paid @ paid / abs(paid).sum()) if paid.any() else 0.0
         return cls(return_cuts, payout_cuts, expected, observed, variance, payout)
 

@@ -4,25 +4,77 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from truelift.arrays import Array
 from truelift.checks import validity
-from truelift.encoding.features import Encoder, Features
+from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice, quoted
-from truelift.models.engine.priors import EFFORTS, ID_RANK
+from truelift.models.engine.groups import Groups
+from truelift.models.engine.oblivious import ObliviousTrees, boost
+from truelift.models.engine.priors import ENSEMBLE_SEARCHES, ID_RANK
 from truelift.models.engine.problem import Head, Problem
-from truelift.models.engine.stages import Stages, Training, fit_stages
-from truelift.models.folds import by_fold, cross_fit, in_chunks, seeded
+from truelift.models.engine.stages import Scale, Stages, Training, fit_stages
+from truelift.models.folds import by_fold, cross_fit, in_chunks, inner_folds, seeded
 
 SUPPORT = 0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 _DETERMINED = 0.99
 _TRIAL_ROWS = 150_000
+_SEARCH = ENSEMBLE_SEARCHES["normal"][0]
+_TREE_ROWS = 50  # In each inner fold.
+
+
+class _Trees(NamedTuple):
+    """Boosted trees, for the arm and for the outcome, whose links become further columns."""
+
+    groups: Groups
+    trees: list[ObliviousTrees]
+    scale: Scale
+
+    def extend(self, x: Features) -> Features:
+        inputs = self.groups(x.bins)
+        return self.scale.extend(x, np.vstack([trees(inputs) for trees in self.trees]).T)
+
+
+@dataclass(frozen=True)
+class _Onward:
+    """The chance of a later arm, by a regression. It may follow trees, which find the hard rules by which
+    logs are often targeted."""
+
+    regression: Stages
+    trees: _Trees | None
+
+    @classmethod
+    def learn(cls, rows: Rows, layout: Layout, arm: int, rng: np.random.Generator) -> _Onward:
+        """The trees are offered to it only if they beat the plain share on inner folds."""
+        reached, data, found = rows.arm >= arm, Training.of(layout.encoder, rows.x), None
+        problem = Problem.of([Head("onward", reached, rank=ID_RANK)], rows.arm > arm, rows.weight * reached)
+        folds = inner_folds(rows, layout, rng)
+        if layout.encoder.binned and min(np.count_nonzero(fold & reached) for fold in folds) >= _TREE_ROWS:
+            groups, inputs = Groups.learn(layout.encoder, rows.x.bins, [problem])
+            trees, link = boost(inputs, problem, folds, rng)
+            sign = np.where(problem.target, 1, -1)
+            if _is_clear(problem.weight * (log_expit(sign * link) - log_expit(sign * problem.start)), rows):
+                # Only rules that also move buying can bias a result, and buying shows where they lie.
+                buying, buying_link = boost(inputs, replace(problem, target=rows.bought), folds, rng)
+                scale, data = data.extend(np.column_stack([link, buying_link]))
+                found = _Trees(groups, [trees, buying], scale)
+        return cls(fit_stages(data, problem, _SEARCH, rng, last=True).stages, found)
+
+    def __call__(self, x: Features) -> Array:
+        return expit(self.regression(self.trees.extend(x) if self.trees else x)[0])
+
+
+def _is_clear(gain: Array, rows: Rows) -> bool:
+    """Whether the rows' gains in log likelihood add up to more than their standard error."""
+    by_cluster = np.bincount(rows.cluster_number, gain)
+    return bool(by_cluster.sum() > 1 + np.sqrt(by_cluster @ by_cluster))
 
 
 @dataclass(frozen=True)
@@ -33,20 +85,16 @@ class Propensity:
     """
 
     shares: Array
-    stages: list[Stages]
+    stages: list[_Onward]
 
     @classmethod
-    def learn(cls, rows: Rows, encoder: Encoder, shares: Array, rng: np.random.Generator) -> Propensity:
-        data, stages = Training.of(encoder, rows.x), []
-        for arm in range(len(shares) - 1):
-            problem = Problem.of([Head("onward", rows.arm >= arm, rank=ID_RANK)], rows.arm > arm, rows.weight)
-            stages.append(fit_stages(data, problem, EFFORTS["normal"], rng, last=True).stages)
-        return cls(shares, stages)
+    def learn(cls, rows: Rows, layout: Layout, shares: Array, rng: np.random.Generator) -> Propensity:
+        return cls(shares, [_Onward.learn(rows, layout, arm, rng) for arm in range(len(shares) - 1)])
 
     def __call__(self, x: Features) -> Array:
         if not self.stages:
             return np.tile(self.shares, (len(x), 1))
-        onward = np.hstack([expit(stages(x)[0]) for stages in self.stages]).cumprod(axis=1)
+        onward = np.hstack([stage(x) for stage in self.stages]).cumprod(axis=1)
         return -np.diff(onward, prepend=1, append=0)
 
 
@@ -67,7 +115,7 @@ class Assignment:
         shares = arm_shares(rows, layout)
 
         def learn(training: Rows, layout: Layout, rng: np.random.Generator) -> Propensity:
-            return Propensity.learn(training, layout.encoder, shares, rng)
+            return Propensity.learn(training, layout, shares, rng)
 
         return cls(shares, cross_fit(learn, rows, layout, "Learning who was sent the offer"))
 
@@ -135,14 +183,13 @@ def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]
     """A fit, and held-out rows with its propensities. It is the plain shares if those do as well."""
     rng = seeded(layout.seed)
     some = rng.random(len(rows)) * len(rows) < _TRIAL_ROWS
-    trial = Propensity.learn(rows[some & (rows.fold != 0)], layout.encoder, shares, rng)
+    trial = Propensity.learn(rows[some & (rows.fold != 0)], layout, shares, rng)
     held_out = rows[some & (rows.fold == 0)]
     chances = in_chunks(trial, held_out.x)
     gain = held_out.weight * np.log(
         chances[np.arange(len(held_out)), held_out.arm].clip(min=1e-9) / shares[held_out.arm]
     )
-    gain = np.bincount(held_out.cluster_number, gain)
-    if gain.sum() <= 1 + np.sqrt((gain**2).sum()) and not (layout.encoder.indexed and not some.all()):
+    if not _is_clear(gain, held_out) and not (layout.encoder.indexed and not some.all()):
         trial = Propensity(shares, [])
         chances = trial(held_out.x)
     return trial, replace(held_out, propensity=chances)

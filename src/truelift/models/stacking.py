@@ -11,7 +11,6 @@ from scipy.special import expit
 from truelift.arrays import Array
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
-from truelift.hashing import uniform
 from truelift.models.engine import priors
 from truelift.models.engine.averaging import spike_and_slab, stacking_weights
 from truelift.models.engine.groups import Groups
@@ -27,17 +26,10 @@ from truelift.models.ensemble import (
     with_offer,
     won_loadings,
 )
+from truelift.models.folds import inner_folds
 from truelift.models.functions import Functions
 from truelift.models.propensity import arm_shares
 from truelift.models.response import Response
-
-
-def _inner_folds(rows: Rows, layout: Layout, seed: int) -> list[Array]:
-    """The members of each. Rows that share an error stay together."""
-    count = priors.INNER_FOLDS if len(rows) < priors.TWO_FOLD_ROWS else 2
-    unit = rows.key if layout.roles.user and not layout.roles.cluster else rows.cluster
-    inner = (uniform(unit, seed, "inner") * count).astype(int)
-    return [inner == fold for fold in range(count)]
 
 
 def learn_ensemble(
@@ -45,7 +37,7 @@ def learn_ensemble(
 ) -> Ensemble | Response:
     """With too few rows to weigh the members by, it is the regression alone."""
     regression = Response.learn(rows, layout, rng, search)
-    folds = _inner_folds(rows, layout, int(rng.integers(2**31)))
+    folds = inner_folds(rows, layout, rng)
     kinds = [
         engaged & bought
         for engaged in (rows.engaged, ~rows.engaged)

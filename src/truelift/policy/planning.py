@@ -29,6 +29,7 @@ from truelift.policy.candidates import of_offer
 from truelift.policy.experiment import Experiment
 from truelift.policy.live import Policy, described
 from truelift.policy.rule import Rule
+from truelift.policy.shift import check_strangers
 from truelift.policy.spending import Bill, calibrated
 from truelift.policy.valuation import Prospects, Valuation
 from truelift.spelling.values import Reading
@@ -200,7 +201,11 @@ def plan(
     rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
     table = open_audience(model, audience, incentive.columns, reading)
     _check_amounts_of_a_log(model, table, incentive)
-    return plan_scored(model, Audience.of(model, table, incentive, accept_shift=accept_shift), rule)
+    scored = Audience.of(model, table, incentive, accept_shift=accept_shift)
+    made = plan_scored(model, scored, rule)
+    if made.sent and valuation.budget.spend is not None:
+        check_strangers(model, scored.sample, table.reading, incentive, made.sent / made.rows, accept_shift)
+    return made
 
 
 def _check_amounts_of_a_log(model: Model, table: Table, incentive: Incentive) -> None:

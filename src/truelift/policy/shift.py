@@ -30,6 +30,7 @@ _SLIVER, _IN_SLIVER = 5.5, 0.2  # Values this many times as common as in the log
 _UNUSUAL = 0.15
 _GROUPS, _FEW_VALUES = 20, 4
 _MOVED = 0.15  # Of the profit or spend of the sends; with no amounts, of uplift or of engaged purchases.
+_STRANGERS, _MOVED_BY_IDS = 0.2, 0.4  # A share of the sends, and how far knowing their ids would move them.
 _ADVICE = {
     "date": " If the dates have only moved on, fit with --as-of, which turns them into ages.",
     "age": " Those are ages in days. If the dates have moved on, give the audience's own date as --as-of "
@@ -55,10 +56,7 @@ def check_shift(
     as_given, findings = stakes(model.predict(x)), []
     for suspect in suspects:
         repaired = stakes(model.predict(suspect.repaired(x, model)))
-        moved = max(
-            abs(a - b).sum() / (np.maximum(abs(a), abs(b)).sum() + 1e-300)
-            for a, b in zip(as_given, repaired, strict=True)
-        )
+        moved = _moved(as_given, repaired)
         if suspect.fault == "range" and incentive and suspect.column.name in incentive.columns:
             findings.append(f"{suspect} It is an amount, so every figure moves with it.")
         elif moved > _MOVED:
@@ -72,6 +70,48 @@ def check_shift(
             f"The audience looks broken. {' '.join(findings[:5])} Correct it to match the log. If these "
             "really are such people, go on with --accept-shift."
         )
+
+
+def check_strangers(
+    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive, sent: float, accept: bool
+) -> None:
+    """Refuse to promise a figure for sends to new users or items, where the model leans on knowing them.
+
+    The held-out rows that prove a profit and correct a spend had ids that the model knew. `sent` is the
+    plan's share of the rows.
+    """
+    columns, frame = model.layout.encoder.indexed, sample.head(_ROWS)
+    if not len(frame) or all(column.kind != "id" for column in columns):
+        return
+    given = amounts(frame, incentive, reading)
+    profit = incentive.money(model.predict(Features.of(frame)), model.offers, given).profit.max(axis=1)
+    frame = frame[np.argsort(-profit, kind="stable")[: round(sent * len(frame))]]
+    x, rng = Features.of(frame), np.random.default_rng(0)
+    for place, column in enumerate(columns):
+        new = x.ids[:, place] == 0
+        if column.kind != "id" or new.sum() < max(_LEAST_STRANGE, _STRANGERS * len(new)):
+            continue
+        known, stakes = x[new], _stakes(model, frame.filter(new), reading, incentive)
+        known.ids[:, place] = rng.integers(0, column.id_count, len(known))
+        if _moved(stakes(model.predict(x[new])), stakes(model.predict(known))) > _MOVED_BY_IDS:
+            finding = (
+                f"About {new.mean():.0%} of the sends go to a {column.name!r} that the log never had. The "
+                "model leans on knowing it, so the log cannot say what they will earn or cost."
+            )
+            if not accept:
+                raise InputError(
+                    f"{finding} For those rows, fit a model without that id: --ignore the column, or give a "
+                    "person's as --id. To go on with unproven figures, use --accept-shift."
+                )
+            notice(finding)
+
+
+def _moved(before: list[Array], after: list[Array]) -> float:
+    """The largest share by which one of the stakes differs."""
+    return max(
+        abs(a - b).sum() / (np.maximum(abs(a), abs(b)).sum() + 1e-300)
+        for a, b in zip(before, after, strict=True)
+    )
 
 
 def _independent(parsed: pl.Series, ids: list[pl.Series]) -> int:
