@@ -18,7 +18,7 @@ test: $(VENV)/.test
 
 test-all: $(VENV)/.extras
 	$(BIN)/python tests/needs.py
-	$(PYTEST)
+	$(PYTEST) --slow
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

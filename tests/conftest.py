@@ -16,6 +16,15 @@ SIMULATED = {"treatment": "arm", "engagement": "engaged", "outcome": "bought"}
 COUPON = tl.Coupon(margin=20, cost=8)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("takes many fits, so `make test-all` runs it")
+
+
 def flags(roles):
     return [word for role, column in roles.items() for word in (f"--{role}", column)]
 

@@ -64,6 +64,7 @@ def test_it_invents_little_where_there_is_nothing(table):
     assert learned_uplift(table, 0).std() < 0.012
 
 
+@pytest.mark.slow
 def test_it_finds_tastes_that_no_user_or_item_shows_alone():
     rng = np.random.default_rng(0)
     user, item = rng.integers(0, 200, 40_000), rng.integers(0, 60, 40_000)
@@ -76,6 +77,7 @@ def test_it_finds_tastes_that_no_user_or_item_shows_alone():
     "breach", [{"reminder": 0.06, "take_rate": 0.1}, {"annoyance": 0.7, "buy_rate": 0.25}]
 )
 @pytest.mark.parametrize(("effort", "least"), [("fast", 0.8), ("normal", 0.7)])
+@pytest.mark.slow
 def test_it_stays_right_where_the_five_strata_fail(breach, effort, least):
     """These truths have the regression's own form, so the blend pays a little for its doubt."""
     world = simulate(Scenario(40_000, shape="linear", **breach), seed=1)

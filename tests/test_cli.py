@@ -13,6 +13,7 @@ from truelift.job import OUTPUTS
 TERMS = "--margin", 20, "--cost", 8, "--budget", "30%"
 
 
+@pytest.mark.slow
 def test_the_steps_one_by_one_agree_with_run(command, saved, tmp_path):
     log, audience, model = saved / "log.csv", saved / "audience.csv", tmp_path / "m.truelift"
     assert (

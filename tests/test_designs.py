@@ -352,9 +352,8 @@ def test_the_propensity_finds_the_hard_rules_by_which_a_log_was_targeted():
     """A regression alone leaves far more unexplained, and the offer is then credited with it."""
     rng = np.random.default_rng(0)
     a, b, c, d, e = columns = rng.random((5, 8000))
-    chosen = (
-        ((a > 0.6) & (b < 0.5) & (c > 0.4)) | ((c < 0.4) & (d > 0.5) & (e < 0.6)) | ((a < 0.3) & (e > 0.7))
-    )
+    rules = (a > 0.6) & (b < 0.5) & (c > 0.4), (c < 0.4) & (d > 0.5) & (e < 0.6), (a < 0.3) & (e > 0.7)
+    chosen = np.any(rules, axis=0)
     chance = np.where(chosen, 0.75, 0.25)
     log = pl.DataFrame(columns.T).with_columns(
         sent=rng.random(8000) < chance, bought=rng.random(8000) < np.where(chosen, 0.45, 0.04)

@@ -25,6 +25,7 @@ def demo(tmp_path_factory):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if manual.PART.search(TEXTS[page])], ids=lambda p: p.name
 )
+@pytest.mark.slow
 def test_the_examples_give_what_the_page_shows(page, demo, tmp_path, monkeypatch, request):
     if re.search(r"^```bash\n[^`]*\$\(truelift fetch", TEXTS[page], re.MULTILINE):
         request.getfixturevalue("data")

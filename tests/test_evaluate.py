@@ -84,6 +84,7 @@ def test_constant_scores_on_a_sorted_file_gain_nothing_over_random():
     assert abs(np.mean([gain.estimate for gain in gains])) < 0.45 * (gains[0].high - gains[0].estimate)
 
 
+@pytest.mark.slow
 def test_repeated_people_share_a_fold_and_widen_the_interval(shop):
     def width(log):
         campaign = tl.Campaign(log, **SHOP)
@@ -105,6 +106,7 @@ def test_a_later_log_is_judged_by_its_own_assignment(model):
 
 
 @pytest.mark.parametrize("confounding", [0, 1])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confounding):
     coupon, errors = tl.Coupon(margin=1, cost=0.3), []
     for seed in range(30):

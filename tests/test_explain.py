@@ -53,6 +53,7 @@ def test_sleeping_dogs_hidden_in_a_segment_are_named_and_the_bounds_hold():
     assert low < np.minimum(cells.mu0 - cells.p01, cells.p11).mean() < high < cells.p11.mean()
 
 
+@pytest.mark.slow
 def test_campaigns_that_obey_the_assumptions_seldom_raise_an_alarm():
     alarms = 0
     for seed in range(30):

@@ -73,6 +73,7 @@ def test_a_money_budget_is_used_up_and_evaluated_alike(model, campaign, shop):
     assert covers(tl.evaluate(model, campaign, COUPON, tl.Budget(spend=1800)).spend * 12_000, 1800)
 
 
+@pytest.mark.slow
 def test_the_spend_range_and_the_risk_of_overspending_are_honest():
     coupon, errors, overspent = tl.Coupon(margin=1, cost=0.2), [], []
     for seed in range(15):
@@ -153,6 +154,7 @@ def test_an_experiment_keeps_the_budget_and_writes_true_probabilities(tiers, bud
             assert seen == pytest.approx(stated, abs=len(plans) / n + 4 * (stated * (1 - stated) / n) ** 0.5)
 
 
+@pytest.mark.slow
 def test_a_loop_of_plan_observe_and_refit_is_unbiased(model):
     errors, naive = [], []
     for turn in range(10):

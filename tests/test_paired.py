@@ -42,6 +42,7 @@ def ringed():
     return tl.fit(tl.Campaign(rings(N, 0)[0], **SIMULATED | IDS))
 
 
+@pytest.mark.slow
 def test_it_finds_what_follows_the_sum_of_a_user_and_an_item(ringed):
     audience, truth = rings(5000, 1)
     uplift = tl.score(ringed, audience)["uplift"].to_numpy()
@@ -50,6 +51,7 @@ def test_it_finds_what_follows_the_sum_of_a_user_and_an_item(ringed):
     assert uplift.mean() == pytest.approx(truth.mean(), abs=0.015)
 
 
+@pytest.mark.slow
 def test_neither_row_order_nor_threads_nor_saving_change_it(ringed, monkeypatch, tmp_path):
     monkeypatch.setattr(folds, "cores", lambda: 3)
     log = rings(N, 0)[0]
@@ -57,6 +59,7 @@ def test_neither_row_order_nor_threads_nor_saving_change_it(ringed, monkeypatch,
     assert tl.score(tl.load(tmp_path / "m"), log[:500]).equals(tl.score(ringed, log[:500]))
 
 
+@pytest.mark.slow
 def test_the_regression_stays_where_features_matter_and_ids_do_not():
     rng = np.random.default_rng(0)
     log = simulate(Scenario(N, features=30, buy_rate=0.2)).log

@@ -38,6 +38,7 @@ def test_table_a_is_priced_as_by_hand(ads, basis, bill, riders, true_cost, equiv
     assert prices.ads["unknown"].free_rider_bill.estimate == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_retargeted_price_keeps_the_true_cost_of_a_conversion():
     world = simulate(Scenario(60_000, shape="linear", buy_rate=0.2), seed=1)
     ad = tl.price(tl.Campaign(world.log, **SIMULATED), basis="cpc", bid=1, reach=0.2).ads["all"]
@@ -58,6 +59,7 @@ def test_an_ad_that_causes_nothing_has_no_cost_per_true_conversion():
     assert ad.free_rider_bill.estimate == pytest.approx(1, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_commands_price_chart_and_rank(ads, command, tmp_path):
     log = ads.with_columns(ad=pl.col("ad").replace("famous", "<b>$fam$ous")).with_row_index("user")
     log.write_csv(tmp_path / "log.csv")

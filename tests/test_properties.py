@@ -55,6 +55,7 @@ def baseline(case):
     return results(case, *case.tables(), model=fitted(case))
 
 
+@pytest.mark.slow
 def test_the_logs_are_varied_and_most_give_a_plan_with_sends():
     """Or the properties of plans would hold only of empty ones."""
     assert {kind for case in CASES[:4] for kind in case.kinds} == {"number", "whole", "label", "flag", "date"}

@@ -116,7 +116,7 @@ def test_no_figure_is_promised_for_strangers_where_the_model_leans_on_ids():
     user, sent = rng.integers(0, 100, 8000), rng.random(8000) < 0.5
     log = pl.DataFrame({"user": user, "age": rng.integers(18, 80, 8000), "sent": sent})
     log = log.with_columns(bought=rng.random(8000) < 0.1 + 0.5 * sent * (user % 2))
-    campaign, offer = tl.Campaign(log, treatment="sent", outcome="bought", user="user"), tl.Coupon(20, 2)
+    campaign, offer = tl.Campaign(log, treatment="sent", outcome="bought", user="user"), COUPON
     known = log["user", "age"]
     strangers, model = known.with_columns(pl.col("user") + 100), tl.fit(campaign, FAST)
 
@@ -127,6 +127,6 @@ def test_no_figure_is_promised_for_strangers_where_the_model_leans_on_ids():
     assert tl.plan(model, strangers, offer, tl.Budget(count=50)).sent == 50
     assert tl.plan(model, pl.concat([known, strangers[:800]]), offer, tl.Budget(spend=500)).sent
 
-    no_tastes = log.with_columns(bought=rng.random(8000) < 0.1 + 0.2 * sent)
+    no_tastes = log.with_columns(bought=rng.random(8000) < 0.1 + 0.4 * sent)
     model = tl.fit(tl.Campaign(no_tastes, treatment="sent", outcome="bought", user="user"), FAST)
     assert tl.plan(model, strangers, offer, tl.Budget(spend=500)).sent

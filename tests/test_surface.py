@@ -64,7 +64,7 @@ def given():
 def test_the_example_runs(module, text, given, tmp_path, monkeypatch):
     example = doctest.DocTestParser().get_doctest(text, {}, module, None, 0)
     code = "".join(step.source for step in example.examples)
-    if NETWORK.search(code) and re.search(r"\b(fit|run)\(", code):
+    if NETWORK.search(code):
         needs.skip_for(needs.NO_TORCH)
     example.globs = vars(importlib.import_module(module)) | given
     monkeypatch.chdir(tmp_path)

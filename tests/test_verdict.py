@@ -112,6 +112,7 @@ def test_a_thin_arm_without_one_event_proves_nothing(goal):
     assert covers(tl.strata(campaign).rates["uplift"], 0)
 
 
+@pytest.mark.slow
 def test_a_money_budget_is_kept_on_average_from_a_small_log():
     people, ratios = customers(10_000, 99), []
     bill = true_profit(people, 0) - true_profit(people, 8)
