@@ -41,6 +41,7 @@ class Design:
 
     Attributes:
         confounding: How strongly the features set the chance of a send.
+        rules: Whether a few hard rules on the features set both the send rate and the buying.
         waves: Whether a column that the audience lacks sets both the send rate and the buying.
         stores: How many groups were randomised whole, each with its own rate of buying.
         repeats: How many rows each person has. They share an arm, and a keenness that no feature shows.
@@ -56,6 +57,7 @@ class Design:
     buy_rate: float = 0.15
     offers: int = 1
     confounding: float = 0.0
+    rules: bool = False
     waves: bool = False
     stores: int = 0
     repeats: int = 1
@@ -80,6 +82,7 @@ DESIGNS = {
     "balanced": Design(plans=BUDGETS),
     "thin control": Design(rows=5_000, treated=0.97, buy_rate=0.02),
     "confounded": Design(confounding=0.8),
+    "hard rules": Design(rows=6_000, rules=True),
     "waves": Design(waves=True, roles={"id": "customer", "adjust_for": ["wave"]}),
     "clustered": Design(stores=40, roles={"id": "customer", "cluster": "store"}),
     "weighted": Design(rows=20_000, buy_rate=0.05, kept=0.1, roles={"id": "customer", "weight": "weight"}),
@@ -119,10 +122,22 @@ def _keenness(customers: pl.DataFrame) -> Array:
     return ((180 - customers["recency"]) / 160 + 0.5 * (customers["basket"].log() - 4)).to_numpy()
 
 
+def _by_rule(customers: pl.DataFrame) -> Array:
+    recency, basket, visits, channel = map(pl.col, ("recency", "basket", "visits", "channel"))
+    rules = (
+        (visits >= 5) & (recency < 120) & (channel == "web"),
+        (basket > 70) & (recency > 150) & (channel != "web"),
+        (basket < 45) & (visits < 5) & recency.is_between(60, 240),
+    )
+    return customers.select(pl.any_horizontal(rules)).to_series().to_numpy()
+
+
 def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) -> Chances:
     """`hidden` multiplies the rarer of buying and not buying. Its mean is one, so the audience needs none."""
     rare = min(design.buy_rate, 1 - design.buy_rate)
     chance = (0.6 * rare + 0.5 * expit(logit(0.8 * rare) + _keenness(customers)).clip(max=2 * rare)) * hidden
+    if design.rules:
+        chance = np.where(_by_rule(customers), 0.45, 0.04)
     alone = (chance if design.buy_rate < 0.5 else 1 - chance)[:, None]
     lapsed = ((customers["recency"] > 200) & (customers["channel"] != "store")).to_numpy()[:, None]
     size = min(0.07, 0.5 * rare) * {"null": 0, "constant": 1, "varied": 0.25 + 2.5 * lapsed}[effect]
@@ -141,6 +156,8 @@ def simulate(design: Design, effect: str, seed: int) -> World:
     draw = rng.random(people)[person]
     if design.repeats > 1:
         hidden = rng.uniform(0.1, 1.9, people)[person]
+    if design.rules:
+        chance = np.where(_by_rule(log), 0.75, 0.25)
     if design.waves:
         wave = rng.integers(0, 2, len(log))
         log, chance, hidden = log.with_columns(wave=wave), np.array([0.3, 0.75])[wave], 0.6 + 0.8 * wave

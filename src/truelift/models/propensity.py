@@ -10,15 +10,16 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, log_expit
 
-from truelift.arrays import Array
+from truelift.arrays import Array, by_column
 from truelift.checks import validity
 from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice, quoted
+from truelift.models.engine.boxes import RuleList
 from truelift.models.engine.groups import Groups
 from truelift.models.engine.oblivious import ObliviousTrees, boost
-from truelift.models.engine.priors import ENSEMBLE_SEARCHES, ID_RANK
+from truelift.models.engine.priors import BOX_ROWS, ID_RANK, PROPENSITY_SEARCH
 from truelift.models.engine.problem import Head, Problem
 from truelift.models.engine.stages import Scale, Stages, Training, fit_stages
 from truelift.models.folds import by_fold, cross_fit, in_chunks, inner_folds, seeded
@@ -26,49 +27,71 @@ from truelift.models.folds import by_fold, cross_fit, in_chunks, inner_folds, se
 SUPPORT = 0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 _DETERMINED = 0.99
 _TRIAL_ROWS = 150_000
-_SEARCH = ENSEMBLE_SEARCHES["normal"][0]
 _TREE_ROWS = 50  # In each inner fold.
 
 
-class _Trees(NamedTuple):
-    """Boosted trees, for the arm and for the outcome, whose links become further columns."""
+class _Patterns(NamedTuple):
+    """What a regression would miss, as further columns for it: boosted trees for the arm and for the
+    outcome, and the hard rules by which logs are often targeted."""
 
     groups: Groups
     trees: list[ObliviousTrees]
+    rules: list[RuleList]
     scale: Scale
 
+    @classmethod
+    def learn(
+        cls, rows: Rows, layout: Layout, data: Training, problem: Problem, rng: np.random.Generator
+    ) -> tuple[_Patterns | None, Training]:
+        """None unless the trees beat the plain share on inner folds. Also gives the `data`, extended."""
+        folds = inner_folds(rows, layout, rng)
+        if not layout.encoder.binned or min(map(np.count_nonzero, folds)) < _TREE_ROWS:
+            return None, data
+        groups, inputs = Groups.learn(layout.encoder, rows.x.bins, [problem])
+        trees, link = boost(inputs, problem, folds, rng)
+        sign = np.where(problem.target, 1, -1)
+        if not _is_clear(problem.weight * (log_expit(sign * link) - log_expit(sign * problem.start)), rows):
+            return None, data
+        # Only patterns that also move buying can bias a result, and buying shows where they lie.
+        buying, buying_link = boost(inputs, replace(problem, target=rows.bought), folds, rng)
+
+        bins, is_label = by_column(rows.x.bins), np.array([c.kind == "label" for c in layout.encoder.binned])
+
+        def rules_from(among: Array) -> list[RuleList]:
+            """Of whom to send to, and of whom not to."""
+            some = rows.one_a_cluster[among[rows.one_a_cluster]][:BOX_ROWS]
+            events, taught = (problem.target[some], ~problem.target[some]), bins.take(some, axis=1)
+            return [RuleList.learn(taught, is_label, event, rows.weight[some]) for event in events]
+
+        rules, rule_links = rules_from(np.ones(len(rows), bool)), np.empty((2, len(rows)))
+        for fold in folds:
+            rule_links[:, fold] = [rule(bins[:, fold]) for rule in rules_from(~fold)]
+        scale, data = data.extend(np.column_stack([link, buying_link, *rule_links]))
+        return cls(groups, [trees, buying], rules, scale), data
+
     def extend(self, x: Features) -> Features:
-        inputs = self.groups(x.bins)
-        return self.scale.extend(x, np.vstack([trees(inputs) for trees in self.trees]).T)
+        inputs, bins = self.groups(x.bins), by_column(x.bins)
+        links = [*(trees(inputs) for trees in self.trees), *(rule(bins) for rule in self.rules)]
+        return self.scale.extend(x, np.vstack(links).T)
 
 
 @dataclass(frozen=True)
 class _Onward:
-    """The chance of a later arm, by a regression. It may follow trees, which find the hard rules by which
-    logs are often targeted."""
+    """The chance of a later arm, by a regression that may follow the `patterns`."""
 
     regression: Stages
-    trees: _Trees | None
+    patterns: _Patterns | None
 
     @classmethod
     def learn(cls, rows: Rows, layout: Layout, arm: int, rng: np.random.Generator) -> _Onward:
-        """The trees are offered to it only if they beat the plain share on inner folds."""
-        reached, data, found = rows.arm >= arm, Training.of(layout.encoder, rows.x), None
-        problem = Problem.of([Head("onward", reached, rank=ID_RANK)], rows.arm > arm, rows.weight * reached)
-        folds = inner_folds(rows, layout, rng)
-        if layout.encoder.binned and min(np.count_nonzero(fold & reached) for fold in folds) >= _TREE_ROWS:
-            groups, inputs = Groups.learn(layout.encoder, rows.x.bins, [problem])
-            trees, link = boost(inputs, problem, folds, rng)
-            sign = np.where(problem.target, 1, -1)
-            if _is_clear(problem.weight * (log_expit(sign * link) - log_expit(sign * problem.start)), rows):
-                # Only rules that also move buying can bias a result, and buying shows where they lie.
-                buying, buying_link = boost(inputs, replace(problem, target=rows.bought), folds, rng)
-                scale, data = data.extend(np.column_stack([link, buying_link]))
-                found = _Trees(groups, [trees, buying], scale)
-        return cls(fit_stages(data, problem, _SEARCH, rng, last=True).stages, found)
+        """From the rows that reached this arm."""
+        rows = rows[rows.arm >= arm] if arm else rows
+        problem = Problem.of([Head("onward", np.ones(len(rows)), rank=ID_RANK)], rows.arm > arm, rows.weight)
+        patterns, data = _Patterns.learn(rows, layout, Training.of(layout.encoder, rows.x), problem, rng)
+        return cls(fit_stages(data, problem, PROPENSITY_SEARCH, rng, last=True).stages, patterns)
 
     def __call__(self, x: Features) -> Array:
-        return expit(self.regression(self.trees.extend(x) if self.trees else x)[0])
+        return expit(self.regression(self.patterns.extend(x) if self.patterns else x)[0])
 
 
 def _is_clear(gain: Array, rows: Rows) -> bool:

@@ -52,6 +52,8 @@ class Slab(NamedTuple):
 
 
 EFFORTS = {"fast": Effort(1, 0.6, np.inf), "normal": Effort(2, 1.0, 50_000)}
+PROPENSITY_SEARCH = Effort(2, 1.0, np.inf)  # It is given its trees as columns.
+
 # One for each ensemble that `--effort` averages. An ensemble has trees of its own, so these try none.
 ENSEMBLE_SEARCHES = {
     "normal": [Effort(2, 1.0, np.inf)],
@@ -108,6 +110,10 @@ TREE_INPUT_SHARE, TREE_SPLIT_ROWS = 0.35, 50_000  # What each split is chosen fr
 TREE_PATIENCE, MOST_TREES = 8, 400
 TREE_OVERRUN = 1.25  # Trees on all the rows overfit later than those that hold an inner fold out.
 TREE_RATE_ROWS, MOST_TREE_RATE = 50_000, 0.5  # On more rows a step is surer, and grows as their cube root.
+
+# Hard rules. A condition is the best of thousands of cuts, which by luck reaches a chi-squared of about 10.
+MOST_BOXES, BOX_STARTS, CONDITION_PENALTY = 10, 3, 15.0
+BOX_ROWS = 40_000  # Enough to place a cut within a bin or two.
 
 # Two inner folds save a quarter of the time, but on small logs they add 4% to the regret.
 INNER_FOLDS, TWO_FOLD_ROWS = 3, 150_000

@@ -50,7 +50,7 @@ class Proposals:
         """Shapes of one column, from a histogram of the residuals over its bins."""
         if not (dictionary := self.dictionary).shapes:
             return []
-        gradient, hessian = _by_bin(dictionary.bins, self.rows, self.gradient, self.hessian)
+        gradient, hessian = by_bin(dictionary.bins, self.rows, self.gradient, self.hessian)
         column, kind, tables = map(np.array, zip(*dictionary.shapes, strict=True))
         plain, pilot = np.isin(kind, PLAIN, kind="sort"), np.array([axis.pilot for axis in dictionary.axes])
         allowed = ~pilot | (self.head < priors.PILOT_HEADS)
@@ -142,7 +142,7 @@ class Proposals:
 
 
 @compiled
-def _by_bin(bins: Array, rows: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+def by_bin(bins: Array, rows: Array, gradient: Array, hessian: Array) -> tuple[Array, Array]:
     """The sums in each bin of each column."""
     gradients, hessians = np.zeros((len(bins), BINS)), np.zeros((len(bins), BINS))
     for column in range(len(bins)):
