@@ -12,7 +12,8 @@ from econml.iv.dr import IntentToTreatDRIV
 from econml.metalearners import SLearner, TLearner
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.model_selection import cross_val_predict, train_test_split
-from sklearn.preprocessing import TargetEncoder
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.preprocessing import PolynomialFeatures, TargetEncoder
 
 from truelift.arrays import Array
 
@@ -67,7 +68,7 @@ def matrices(log: pl.DataFrame, new: pl.DataFrame, targets: list[Array]) -> tupl
     numbers = [pl.col(c).fill_null(log[c].median()) for c in new.columns if c not in labels]
     old_parts, new_parts = ([t.select(numbers).to_numpy()] if numbers else [] for t in (log, new))
     for target in targets if labels else []:
-        encoder = TargetEncoder(random_state=0)
+        encoder = TargetEncoder(target_type="continuous", random_state=0)
         old_parts.append(encoder.fit_transform(log[labels].to_numpy().astype(str), target))
         new_parts.append(encoder.transform(new[labels].to_numpy().astype(str)))
     return np.hstack(old_parts), np.hstack(new_parts)
@@ -84,16 +85,25 @@ def _econml(learner: Any, x: Array, t: Array, y: Array, new: Array) -> Array:
     return learner.effect(new)
 
 
-def _forest(rows: int) -> CausalForestDML:
+def _forest(rows: int, curve: PolynomialFeatures | None = None) -> CausalForestDML:
     return CausalForestDML(
         model_y=Trees(),
-        model_t=Chances(),
-        discrete_treatment=True,
+        model_t=MultiOutputRegressor(Trees()) if curve else Chances(),
+        discrete_treatment=not curve,
+        treatment_featurizer=curve,
         max_samples=min(0.45, 30_000 / rows),
         max_features=0.4,
         min_samples_leaf=50,
         random_state=0,
         n_jobs=1,
+    )
+
+
+def dose_forest(x: Array, dose: Array, y: Array, new: Array, levels: Array, degree: int) -> Array:
+    """The uplift at each level, from EconML's forest with a polynomial in a continuous treatment."""
+    forest = _forest(len(y), PolynomialFeatures(degree, include_bias=False)).fit(y, dose, X=x)
+    return forest.const_marginal_effect(new).reshape(len(new), -1) @ (
+        levels ** np.arange(1, degree + 1)[:, None]
     )
 
 

@@ -70,10 +70,10 @@ class RealCase(Terms):
             truth[self.rows :],
             np.tile([1 - self.treated, self.treated], (self.rows, 1)),
         )
-        return world, _best_attainable(features, self.profit(truth)[:, 0])[self.rows :, None]
+        return world, best_attainable(features, self.profit(truth)[:, 0])[self.rows :, None]
 
 
-def _best_attainable(features: pd.DataFrame, profit: Array) -> Array:
+def best_attainable(features: pd.DataFrame, profit: Array) -> Array:
     """Nobody can predict the hidden facts fully, so the yardstick is trees cross-fitted to the truth."""
     labels = dict.fromkeys(features.select_dtypes(exclude="number"), "category")
     features, fold, scores = features.astype(labels), np.arange(len(profit)) % 4, np.zeros(len(profit))

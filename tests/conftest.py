@@ -10,6 +10,8 @@ import pytest
 
 import truelift as tl
 from truelift import cli
+from truelift.accounts import Accounts
+from truelift.menu import Menu
 
 SHOP = {"treatment": "group", "engagement": "redeemed", "outcome": "bought", "id": "customer"}
 SIMULATED = {"treatment": "arm", "engagement": "engaged", "outcome": "bought"}
@@ -46,6 +48,11 @@ def table_a(treated=1000, controls=1000):
 
 def covers(estimate, truth):
     return estimate.low <= truth <= estimate.high
+
+
+def true_money(incentive, means):
+    """What each send earns and costs, from the true means."""
+    return Accounts(incentive, Menu(list("abcdef"[: means.offers]))).money(means, {})
 
 
 @pytest.fixture(scope="session")

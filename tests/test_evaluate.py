@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COUPON, SHOP, SIMULATED, covers, table_a
+from conftest import COUPON, SHOP, SIMULATED, covers, table_a, true_money
 from scipy.stats import binom
 from sklearn.linear_model import Ridge
 
@@ -101,7 +101,7 @@ def test_a_later_log_is_judged_by_its_own_assignment(model):
     later = tl.shop(30_000, audience=1, seed=2)
     keep = (later.log["group"] == "holdout") | later.log["member"]
     keep |= pl.Series(np.arange(30_000) % 4 == 0)
-    truth = COUPON.money(later.log_truth.means(), ["coupon"], {}).profit[keep.to_numpy()].mean()
+    truth = true_money(COUPON, later.log_truth.means()).profit[keep.to_numpy()].mean()
     assert covers(tl.evaluate(model, later.log.filter(keep), COUPON).blanket["coupon"].profit, truth)
 
 
@@ -115,7 +115,7 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
         campaign = tl.Campaign(world.log, **SIMULATED)
         model = tl.fit(campaign, tl.Auto("fast"))
         sent = tl.plan(model, world.audience, coupon, BUDGET)["send"].to_numpy()
-        earned = (coupon.money(world.audience_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
+        earned = (true_money(coupon, world.audience_truth.means()).profit[:, 0] * sent).mean()
         strata = tl.strata(campaign, model=model).strata
         pairs = [
             (strata[name], share.mean()) for name, share in identify(world.audience_truth.means()).items()
@@ -137,7 +137,7 @@ def test_a_cap_for_each_user_does_not_bias_the_estimate():
         campaign = tl.Campaign(log, treatment="arm", outcome="bought", user="user")
         model = tl.CFDR(Ridge()).fit(campaign)
         sent = tl.plan(model, log, coupon, budget)["send"].to_numpy()
-        truth = (coupon.money(world.log_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
+        truth = (true_money(coupon, world.log_truth.means()).profit[:, 0] * sent).mean()
         found = tl.evaluate(model, campaign, coupon, budget).profit
         errors.append(1.96 * (found.estimate - truth) / (found.high - found.estimate))
     assert np.sqrt(np.mean(np.square(errors))) < 1.5

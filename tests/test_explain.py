@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COUPON, SHOP, SIMULATED, covers, flags
+from conftest import COUPON, SHOP, SIMULATED, covers, flags, true_money
 from scipy.optimize import linprog
 
 import truelift as tl
@@ -30,7 +30,7 @@ def test_rules_keep_the_budget_and_most_of_the_profit(model, campaign, shop):
     found = tl.rules(model, campaign, COUPON, BUDGET)
     sent, truth = (
         found.apply(shop.log)["send"].to_numpy(),
-        COUPON.money(shop.log_truth.means(), ["x"], {}).profit[:, 0],
+        true_money(COUPON, shop.log_truth.means()).profit[:, 0],
     )
     assert 0.22 < sent.mean() < 0.305
     assert truth[sent].sum() > 0.75 * np.sort(truth)[-3600:].sum()
@@ -89,7 +89,7 @@ def test_deciles_without_controls_are_merged():
 
 
 def test_other_scores_and_lists_are_judged_at_their_true_worth(shop, command, tmp_path):
-    truth = COUPON.money(shop.log_truth.means(), ["x"], {}).profit[:, 0]
+    truth = true_money(COUPON, shop.log_truth.means()).profit[:, 0]
     log = shop.log.with_columns(
         oracle=truth, flat=1, members=pl.col("member").replace_strict({True: "Yes", False: "no"})
     )

@@ -7,7 +7,7 @@ import needs
 import numpy as np
 import polars as pl
 import pytest
-from conftest import SIMULATED, covers
+from conftest import SIMULATED, covers, true_money
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -56,7 +56,7 @@ def test_the_contract(name, world, tmp_path):
 
     plan = tl.plan(model, world.audience, COUPON, BUDGET).table
     offer = plan["offer"].str.tail(1).cast(pl.Int64).fill_null(1).to_numpy() - 1
-    truth = COUPON.money(world.audience_truth.means(), sorted(model.offers), {}).profit
+    truth = true_money(COUPON, world.audience_truth.means()).profit
     earned = (truth[np.arange(len(plan)), offer] * plan["send"].to_numpy()).mean()
     assert plan["send"].sum() == 900
     assert name == "naive" or earned > 0.3 * truth.mean()

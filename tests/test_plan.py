@@ -3,7 +3,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import COUPON, SHOP, SIMULATED, table_a
+from conftest import COUPON, SHOP, SIMULATED, table_a, true_money
 
 import truelift as tl
 from truelift.five_strata import STRATA
@@ -25,7 +25,7 @@ def test_the_plan_is_the_top_of_the_profits_and_earns_most_of_what_can_be(model,
     plan = tl.plan(model, shop.audience, COUPON, BUDGET).table
     assert plan["send"].sum() == 500
     assert plan.filter("send")["profit"].min() >= plan.filter(~pl.col("send"))["profit"].max()
-    truth = COUPON.money(shop.audience_truth.means(), ["coupon"], {}).profit[:, 0]
+    truth = true_money(COUPON, shop.audience_truth.means()).profit[:, 0]
     assert truth[plan["send"]].sum() > 0.8 * np.sort(truth)[-500:].sum()
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
-from conftest import COUPON, SHOP, SIMULATED
+from conftest import COUPON, SHOP, SIMULATED, true_money
 from matplotlib.colors import to_rgb
 
 import truelift as tl
@@ -119,16 +119,10 @@ def test_totals_follow_the_audience(shop):
         tl.Campaign(shop.log, **SHOP), COUPON, tl.Budget(count=200), audience=shop.audience.filter(lapsed)
     )
     earned = (
-        COUPON.money(shop.audience_truth[lapsed].means(), ["x"], {})
-        .profit[result.plan["send"].to_numpy()]
-        .sum()
+        true_money(COUPON, shop.audience_truth[lapsed].means()).profit[result.plan["send"].to_numpy()].sum()
     )
     total = result.report.summary.total("profit")
     everyone = result.report.summary.evaluation.blanket["coupon"].profit * result.report.summary.scale
-    assert (
-        everyone.low
-        < COUPON.money(shop.audience_truth[lapsed].means(), ["x"], {}).profit.sum()
-        < everyone.high
-    )
+    assert everyone.low < true_money(COUPON, shop.audience_truth[lapsed].means()).profit.sum() < everyone.high
     assert everyone.low > 0  # On the log as it is, sending to everyone loses money.
     assert total.low < earned < total.high

@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from conftest import SIMULATED, counted_log, covers, table_a
+from conftest import SIMULATED, counted_log, covers, table_a, true_money
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
@@ -29,14 +29,14 @@ def test_table_a_gives_its_strata_and_rates():
     ],
 )
 def test_table_a_gives_its_profit(incentive, profit):
-    assert incentive.money(TABLE_A, ["x"], {}).profit.item() == pytest.approx(profit)
+    assert true_money(incentive, TABLE_A).profit.item() == pytest.approx(profit)
 
 
 def test_profit_is_the_papers_reward():
     strata = dict(zip(STRATA, np.random.default_rng(0).dirichlet([1] * 5, 50).T, strict=True))
     _, ignorer, taker, buyer, always = strata.values()
     cells = Chances(*np.array([ignorer + always, ignorer, taker, buyer + always])[..., None]).means()
-    coupon, cash = (kind(margin=1.4, cost=0.4).money(cells, ["x"], {}) for kind in (tl.Coupon, tl.Cash))
+    coupon, cash = (true_money(kind(margin=1.4, cost=0.4), cells) for kind in (tl.Coupon, tl.Cash))
     assert coupon.profit[:, 0] == pytest.approx(buyer - 0.4 * always)
     assert cash.profit[:, 0] == pytest.approx(buyer - 0.4 * (always + taker))
 

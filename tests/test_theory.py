@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from conftest import SIMULATED
+from conftest import SIMULATED, true_money
 
 import truelift as tl
 from truelift import theory
@@ -122,5 +122,5 @@ def test_evaluates_bound_is_below_the_truth_and_proves_a_large_profit():
     campaign = tl.Campaign(world.log, **SIMULATED)
     model = tl.fit(campaign, tl.Auto("fast"))
     sent = tl.plan(model, world.audience, coupon)["send"].to_numpy()
-    earned = (coupon.money(world.audience_truth.means(), ["x"], {}).profit[:, 0] * sent).mean()
+    earned = (true_money(coupon, world.audience_truth.means()).profit[:, 0] * sent).mean()
     assert 0.5 * earned < tl.evaluate(model, campaign, coupon).profit_lower_bound < earned

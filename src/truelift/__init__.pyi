@@ -7,6 +7,7 @@ from .datasets.shop import shop as shop
 from .diagnosis.diagnostics import Diagnostics as Diagnostics, diagnose as diagnose
 from .diagnosis.population import OfferStrata as OfferStrata, Strata as Strata, strata as strata
 from .economics import Cash as Cash, Coupon as Coupon
+from .evaluation.areas import Areas as Areas
 from .evaluation.comparison import Comparison as Comparison, compare as compare
 from .evaluation.moments import Estimate as Estimate
 from .evaluation.power import Power as Power, power as power
@@ -28,11 +29,11 @@ from .models.learners import NCF as NCF
 from .models.model import Model as Model, load as load
 from .models.neural.methods import CFMTL as CFMTL, GCI as GCI
 from .policy.allocation import allocate as allocate
-from .policy.audience import score as score
 from .policy.budget import Budget as Budget
 from .policy.live import Decision as Decision, Policy as Policy, load_policy as load_policy
 from .policy.pairs import plan_pairs as plan_pairs
 from .policy.planning import Plan as Plan, plan as plan
+from .policy.scores import score as score
 from .reporting import charts as charts
 from .reporting.page import Report as Report, report as report
 from .reproduction.experiments import reproduce as reproduce

@@ -1,21 +1,16 @@
-"""Incentives: what a send is expected to cost and to earn."""
+"""Incentives: the terms on which an offer costs and earns."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, TypeAlias
 
-import numpy as np
-
-from truelift.arrays import Array
 from truelift.feedback import InputError, quoted
-from truelift.five_strata import free_riding
-from truelift.means import ENGAGED, ENGAGED_OUTCOME, ENGAGED_REVENUE, OUTCOME, REVENUE, Means
 
 Amount: TypeAlias = float | str
 PerOffer: TypeAlias = Amount | Mapping[str, Amount]
@@ -39,12 +34,19 @@ def checked_amount(amount: Amount, flag: str) -> Amount:
     return amount
 
 
-def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Amount]:
-    """One amount for each offer, from a single amount or a mapping by label."""
+def checked_number(number: object, flag: str) -> None:
+    if not (isinstance(number, Real) and 0 <= float(number) < math.inf):
+        raise InputError(f"{flag} must be a number, zero or more; got {number!r}.")
+
+
+def for_each_offer(
+    value: PerOffer, offers: Sequence[str], flag: str, others: Sequence[str] = ()
+) -> list[Amount]:
+    """One amount for each offer, from a single amount or a mapping by label. That may name `others` too."""
     if not isinstance(value, Mapping):
         return [value] * len(offers)
-    given = {str(label).strip().lower(): amount for label, amount in value.items()}
-    if set(given) != {offer.lower() for offer in offers}:
+    given, needed = by_label(value), {offer.lower() for offer in offers}
+    if not needed <= set(given) <= needed | {label.lower() for label in others}:
         raise InputError(
             f"{flag} names {quoted(value)}, but the offers are {quoted(offers, 20)}. "
             f"Give {flag} ARM=AMOUNT once for each offer."
@@ -52,62 +54,59 @@ def for_each_offer(value: PerOffer, offers: Sequence[str], flag: str) -> list[Am
     return [given[offer.lower()] for offer in offers]
 
 
-class Terms(NamedTuple):
-    """One offer's amounts."""
-
-    margin: Amount
-    cost: Amount
-    send_cost: Amount
-
-
-class Money(NamedTuple):
-    """What each send earns and costs, shaped (rows, offers).
-
-    `gross` is the profit before the offer. `spend` is the `payout` of the incentive, and the cost of sending.
-    """
-
-    gross: Array
-    profit: Array
-    payout: Array
-    spend: Array
+def by_label(amounts: Mapping[str, Amount]) -> dict[str, Amount]:
+    return {str(label).strip().lower(): amount for label, amount in amounts.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Incentive:
     """The economics of an offer. Use `Coupon` or `Cash`.
 
-    Each amount is a number, or the name of a column. With revenue in the log, `margin` and a
-    coupon's `cost` may be a share of the order, such as `"30%"`. With several offers, each may be a
-    mapping from the offer's label to its amount.
+    Each amount is a number, or the name of a column. Where the log has amounts of money, `margin` and a
+    coupon's `cost` may be a share of them, such as `"30%"`. `cost` and `send_cost` may be a mapping from each
+    offer's label to its amount, which names the control too if that is an offer with a cost of its own.
 
     Attributes:
-        margin: The gross profit of a sale, before any incentive.
-        cost: The face value of the incentive.
+        margin: The gross profit of a sale, or of each unit of a numeric outcome, before any incentive.
+        cost: The face value of the incentive. By default nothing or, where there are doses, the dose.
         send_cost: What every send costs, whatever comes of it.
+        dose_cost: What a dose is multiplied by to give its cost: `"1%"` where a dose of 10 means 10% off, or
+            the price where doses are percentages and the log has no amounts.
+        guardrail_costs: What one more of a guardrail costs, by its column. It comes off the profit.
     """
 
     margin: PerOffer
-    cost: PerOffer = 0.0
+    cost: PerOffer | None = None
     send_cost: PerOffer = 0.0
+    dose_cost: Amount | None = None
+    guardrail_costs: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     needs_purchase: ClassVar[bool]
 
     def __post_init__(self) -> None:
         for flag, amount in self._amounts():
-            by_order = flag == "--margin" or (flag == "--cost" and self.needs_purchase)
+            by_order = flag == "--margin" or (flag in ("--cost", "--dose-cost") and self.needs_purchase)
             if percentage(amount) is not None and not by_order:
                 raise InputError(
                     f"{flag} {amount} is paid without an order, so it cannot be a share of one. Give an "
                     "amount."
                 )
             checked_amount(amount, flag)
+        if isinstance(self.margin, Mapping):
+            raise InputError("--margin is a sale's profit before any offer. Give it once.")
+        if self.cost is not None and self.dose_cost is not None:
+            raise InputError("--cost takes the place of the dose's own. Give it or --dose-cost, not both.")
+        for name, cost in self.guardrail_costs.items():
+            checked_number(cost, f"--guardrail-cost for {name!r}")
 
     def _amounts(self) -> list[tuple[str, Amount]]:
         terms = {"--margin": self.margin, "--cost": self.cost, "--send-cost": self.send_cost}
+        terms |= {"--dose-cost": self.dose_cost}
         return [
             (flag, amount)
             for flag, value in terms.items()
             for amount in (value.values() if isinstance(value, Mapping) else [value])
+            if amount is not None
         ]
 
     @cached_property
@@ -118,15 +117,6 @@ class Incentive:
     @property
     def uses_revenue(self) -> bool:
         return any(percentage(amount) is not None for _, amount in self._amounts())
-
-    def check(self, offers: Sequence[str], *, revenue: bool) -> None:
-        """Refuse, before any long work, amounts that do not suit a campaign."""
-        self.terms(offers)
-        if not revenue and (shares := [a for _, a in self._amounts() if percentage(a) is not None]):
-            raise InputError(
-                f"{shares[0]} is a share of the order, but there is no order value. "
-                "Fit with --revenue COLUMN, or give an amount."
-            )
 
     def refuse_fractions(self, mean_order: float, largest: Mapping[str, float]) -> None:
         """Refuse an amount such as 0.3, which is too small to be money beside the orders.
@@ -150,62 +140,38 @@ class Incentive:
                 "money, fit without --revenue, and give that column to --ignore."
             )
 
-    def terms(self, offers: Sequence[str]) -> list[Terms]:
-        """The margin, cost and send cost of each offer."""
-        if isinstance(self.margin, Mapping):
-            raise InputError("--margin is a sale's profit before any offer. Give it once.")
-        costs = for_each_offer(self.cost, offers, "--cost")
-        sends = for_each_offer(self.send_cost, offers, "--send-cost")
-        return [Terms(self.margin, cost, send) for cost, send in zip(costs, sends, strict=True)]
 
-    def paid_on(self, cost: Amount) -> str:
-        """The quantity on which a cost is paid."""
-        if not self.needs_purchase:
-            return ENGAGED
-        return ENGAGED_OUTCOME if percentage(cost) is None else ENGAGED_REVENUE
-
-    def money(
-        self, means: Means, offers: Sequence[str], columns: Mapping[str, Array], payout_ratio: float = 1.0
-    ) -> Money:
-        """`profit = margin * uplift - cost * P(paid) - send_cost`. It is linear in the means.
-
-        `payout_ratio` corrects `P(paid)` in the spend alone. Where a model has too few engaged buyers it also
-        has too little uplift, so correcting only the cost would make the profit, and the choices, worse.
-        """
-        gross, payout, sending = np.empty((3, len(offers), len(means)))
-        for a, (margin, cost, send_cost) in enumerate(self.terms(offers)):
-            gross[a] = rate(margin, columns) * means.gain(earned_on(margin), a)
-            payout[a] = rate(cost, columns) * means.gain(self.paid_on(cost), a)
-            sending[a] = rate(send_cost, columns)
-        return Money(gross.T, (gross - (payout + sending)).T, payout.T, (payout_ratio * payout + sending).T)
-
-    def waste(self, means: Means, offers: Sequence[str], columns: Mapping[str, Array]) -> Array:
-        """The payout to always buyers, who engage and buy under either incentive."""
-        costs = (terms.cost for terms in self.terms(offers))
-        paid = [
-            rate(cost, columns) * free_riding(means, earned_on(cost))[:, a] for a, cost in enumerate(costs)
-        ]
-        return np.array(paid).T
-
-    def spend_variance(
-        self, means: Means, offers: Sequence[str], columns: Mapping[str, Array], order_spread: float
-    ) -> Array:
-        """Of what one send really costs. `order_spread` is an order's mean square over its squared mean."""
-        payout = self.money(means, offers, columns).payout
-        chance = means.sent(ENGAGED_OUTCOME if self.needs_purchase else ENGAGED)
-        spread = [1 if percentage(terms.cost) is None else order_spread for terms in self.terms(offers)]
-        return payout**2 * (spread / chance.clip(min=1e-12) - 1).clip(min=0)
-
-
+@dataclass(frozen=True, kw_only=True)
 class Coupon(Incentive):
     """Paid when someone takes the offer and buys. In advertising, cost per action.
 
+    Attributes:
+        max_discount: The most that a percentage takes off one order.
+        min_order: The least order, before the discount, on which it is paid.
+        uses: `once`, or on `each` order that a count holds. By default money is paid once, and a percentage
+            comes off everything.
+        logged: Whether the log's amounts are from `before` the discount, or `after` it.
+
     Examples:
-        >>> tl.Coupon(margin="40%", cost={"small": "10%", "large": "20%"}).uses_revenue
+        >>> tl.Coupon(margin="40%", cost={"small": "10%", "large": "20%"}, max_discount=15).uses_revenue
         True
     """
 
-    needs_purchase = True
+    max_discount: float | None = None
+    min_order: float | None = None
+    uses: str | None = None
+    logged: str = "before"
+
+    needs_purchase: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, limit in {"--max-discount": self.max_discount, "--min-order": self.min_order}.items():
+            checked_number(0 if limit is None else limit, flag)
+        if self.uses not in (None, "once", "each"):
+            raise InputError(f"--uses must be once or each; got {self.uses!r}.")
+        if self.logged not in ("before", "after"):
+            raise InputError(f"--logged must be before or after the discount; got {self.logged!r}.")
 
 
 class Cash(Incentive):
@@ -217,15 +183,3 @@ class Cash(Incentive):
     """
 
     needs_purchase = False
-
-
-def rate(amount: Amount, columns: Mapping[str, Array]) -> float | Array:
-    """An amount as a number, or one for each row."""
-    if not isinstance(amount, str):
-        return amount
-    return columns[amount] if (share := percentage(amount)) is None else share
-
-
-def earned_on(margin: Amount) -> str:
-    """The quantity that a margin multiplies."""
-    return OUTCOME if percentage(margin) is None else REVENUE

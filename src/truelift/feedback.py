@@ -19,12 +19,15 @@ _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 # A message names a setting by its flag. These say how the same setting is written in Python.
-_SWITCHES = {"blank_as_zero", "accept_shift"}
-_LISTS = {"ignore", "features", "adjust_for", "offers"}
+_SWITCHES = {"blank_as_zero", "accept_shift", "dose"}
+_LISTS = {"ignore", "features", "adjust_for", "offers", "guardrails"}
 _RENAMED = {"offer": "offers", "label": "labels", "budget": "share", "score": "scores", "send": "sends"}
+_RENAMED |= {"guardrail": "guardrails", "guardrail-cost": "guardrail_costs", "limit": "guardrail_limits"}
 _HOMES = dict.fromkeys(("encoding", "separator", "decimal", "date_order", "sheet"), "Reading")
-_HOMES |= dict.fromkeys(("share", "spend", "per_user", "min_roi", "overspend_risk"), "Budget")
-_CHOICES = "min|max|learn|dmy|mdy|today|click|redemption|exposure|COLUMN"
+_HOMES |= dict.fromkeys(
+    ("share", "spend", "per_user", "min_roi", "overspend_risk", "guardrail_limits"), "Budget"
+)
+_CHOICES = "min|max|learn|dmy|mdy|today|click|redemption|exposure|count|amount|COLUMN"
 _QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"
 _FLAG = re.compile(
     rf"{_QUOTED}|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)"

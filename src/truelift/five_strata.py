@@ -11,6 +11,7 @@ from truelift.arrays import Array
 from truelift.means import ENGAGED, ENGAGED_OUTCOME, ENGAGED_PART, OUTCOME, YES_OR_NO, Means
 
 STRATA = ("never_buyer", "never_taker", "coupon_taker", "coupon_buyer", "always_buyer")
+ENGAGES_ANYWAY = "engages_anyway"  # Even if not sent. What such people would do without the offer is unknown.
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,24 @@ class Chances:
 
 
 def free_riding(means: Means, quantity: str = OUTCOME) -> Array:
-    """The always buyers' part of the outcome or the revenue: `mu0 - p01`, unclipped."""
-    return means.unsent(quantity) - (means.sent(quantity) - means.sent(ENGAGED_PART[quantity]))
+    """What those whom a send brings to engage would have bought anyway: `mu0 - p01`, unclipped."""
+    return means.effect(ENGAGED_PART[quantity]) - means.effect(quantity)
 
 
 def identify(means: Means, *, clip: bool = True) -> dict[str, Array]:
-    """The five strata. Unclipped they are linear in the means, so unbiased scores stay unbiased."""
-    p = Chances.of(means)
+    """The five strata. Unclipped they are linear in the means, so unbiased scores stay unbiased.
+
+    Where controls engage too, the last three are of the compliers, and all five leave out `ENGAGES_ANYWAY`.
+    """
+    p, won_over = Chances.of(means), means.effect(ENGAGED_OUTCOME)
     never_buyer, always_buyer = 1 - p.p01 - p.p10 - p.p11, free_riding(means)
+    compliers = means.effect(ENGAGED)
     if clip:
-        never_buyer, always_buyer = never_buyer.clip(min=0), always_buyer.clip(0, p.p11)
-    return dict(zip(STRATA, (never_buyer, p.p01, p.p10, p.p11 - always_buyer, always_buyer), strict=True))
+        compliers = compliers.clip(min=0)
+        never_buyer, won_over = never_buyer.clip(min=0), won_over.clip(0, compliers)
+        always_buyer = always_buyer.clip(0, won_over)
+    shares = never_buyer, p.p01, compliers - won_over, won_over - always_buyer, always_buyer
+    return dict(zip(STRATA, shares, strict=True))
 
 
 class Rate(NamedTuple):
@@ -87,25 +95,44 @@ class Rate(NamedTuple):
     denominator: Array | None = None
 
 
-def rates(means: Means, strata: dict[str, Array]) -> dict[str, Rate]:
-    """The ad paper's Table 2."""
+def rates(means: Means, *, clip: bool = True) -> dict[str, Rate]:
+    """The ad paper's Table 2. For a numeric outcome, those that still mean something, in its units."""
     clicks, conversions = means.sent(ENGAGED), means.sent(ENGAGED_OUTCOME)
+    compliers, extra = means.effect(ENGAGED), means.effect(ENGAGED_OUTCOME)
+    if means.numeric:
+        anyway = free_riding(means).clip(0, extra.clip(min=0)) if clip else free_riding(means)
+        found = {"ctr": Rate(clicks), "uplift": Rate(means.uplift), "late": Rate(means.uplift, compliers)}
+        return found | {"free_rider_share": Rate(anyway, extra)}
+    strata = identify(means, clip=clip)
     return {
         "ctr": Rate(clicks),
         "cvr": Rate(conversions),
         "tcvr": Rate(strata["coupon_buyer"]),
         "uplift": Rate(means.uplift),
-        "late": Rate(strata["coupon_buyer"], clicks),
-        "free_rider_share": Rate(strata["always_buyer"], conversions),
+        "late": Rate(strata["coupon_buyer"], compliers),
+        "free_rider_share": Rate(strata["always_buyer"], extra),
     }
 
 
-def row_scores(means: Means) -> dict[str, Array]:
-    """Each row's strata and rates, shaped (rows, offers). An undefined rate is NaN."""
+def row_strata(means: Means, controls_engage: bool) -> dict[str, Array]:
+    """Each row's strata, shaped (rows, offers). A numeric outcome has none."""
+    if means.numeric:
+        return {}
     strata = identify(means)
+    return (
+        strata | {ENGAGES_ANYWAY: (1 - sum(strata.values(), np.zeros(1))).clip(min=0)}
+        if controls_engage
+        else strata
+    )
+
+
+def row_scores(means: Means, controls_engage: bool = False) -> dict[str, Array]:
+    """Each row's strata and rates, shaped (rows, offers). An undefined rate is NaN."""
+    strata = row_strata(means, controls_engage)
     ratios = {
         name: above if below is None else above / np.where(below > 0, below, np.nan)
-        for name, (above, below) in rates(means, strata).items()
+        for name, (above, below) in rates(means).items()
     }
     uplift = ratios.pop("uplift")
-    return {**strata, "uplift": uplift, "other_effect": uplift - strata["coupon_buyer"], **ratios}
+    unexplained = {"other_effect": uplift - strata["coupon_buyer"]} if strata else {}
+    return {**strata, "uplift": uplift, **unexplained, **ratios}

@@ -34,7 +34,8 @@ from truelift.policy.experiment import Experiment, check_shares
 from truelift.policy.planning import Plan, plan_scored
 from truelift.policy.rule import Rule
 from truelift.policy.shift import check_strangers
-from truelift.policy.valuation import Valuation, check_terms
+from truelift.policy.terms import check_terms
+from truelift.policy.valuation import Valuation
 from truelift.reporting.page import Report
 from truelift.reporting.summary import Summary
 from truelift.tables.table import Source, Table, open_table
@@ -117,7 +118,7 @@ def run(
     """
     with listening() as notices:
         roles, chosen, table = declared(campaign).roles, chosen_method(method), None
-        check_terms(incentive, budget, campaign.arms.offers, roles)
+        check_terms(incentive, budget, campaign)
         check_shares(holdout, explore)
         campaign.table.find(incentive.columns, " to read an amount from")
         if audience_as_of and (audience is None or not roles.as_of):
@@ -164,14 +165,14 @@ class Job:
         log = ScoredLog.of(self.model, self.study, valuation)
         if self.audience:
             table = open_audience(model, self.audience, incentive.columns, None)
-            audience = Audience.of(model, table, incentive, accept_shift=accept_shift)
+            audience = Audience.of(model, table, valuation, accept_shift=accept_shift)
         else:
             audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
         plan = replace(plan_scored(model, audience, rule), held_out=not self.audience)
         valuation = plan.policy.rule.valuation
         if self.audience:
             reading, sent = audience.table.reading, plan.sent / plan.rows
-            check_strangers(model, audience.sample, reading, incentive, sent, accept_shift)
+            check_strangers(model, audience.sample, reading, valuation, sent, accept_shift)
             log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
         if self.audience or rule.experiment:
             evaluation = _judged_by_cutoff(log, plan)

@@ -12,7 +12,13 @@ from truelift.arrays import Array
 # The quantities. One that starts with `engaged_` is multiplied by engagement, so it is a part of the other.
 ENGAGED, OUTCOME, ENGAGED_OUTCOME = YES_OR_NO = ("engaged", "outcome", "engaged_outcome")
 REVENUE, ENGAGED_REVENUE = BY_ORDER = ("revenue", "engaged_revenue")
-ENGAGED_PART = {ENGAGED: ENGAGED_OUTCOME, OUTCOME: ENGAGED_OUTCOME, REVENUE: ENGAGED_REVENUE}
+PURCHASE, ENGAGED_PURCHASE = NUMERIC = ("purchase", "engaged_purchase")  # Whether a number is above zero.
+ENGAGED_PART = {OUTCOME: ENGAGED_OUTCOME, REVENUE: ENGAGED_REVENUE, PURCHASE: ENGAGED_PURCHASE}
+
+
+def guardrail(place: int) -> str:
+    """The quantity of a further outcome."""
+    return f"guardrail {place}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,28 @@ class Means:
     def offers(self) -> int:
         return self.values.shape[1] - 1
 
+    @property
+    def numeric(self) -> bool:
+        """Whether the outcome is an amount or a count."""
+        return PURCHASE in self.quantities
+
+    @property
+    def redeemed(self) -> str:
+        """The quantity that is one where a row engages and buys."""
+        return ENGAGED_PURCHASE if self.numeric else ENGAGED_OUTCOME
+
+    def adding(self, by_name: Mapping[str, Array]) -> Means:
+        """With further quantities, or other values for some."""
+        return Means.stack({quantity: self.by_arm(quantity) for quantity in self.quantities} | {**by_name})
+
+    def applied(self) -> Means:
+        """As if the control had an offer too, that applied itself."""
+        means = Means(self.quantities, self.values.copy())
+        means.unsent(ENGAGED)[:] = 1
+        for whole in ENGAGED_PART.keys() & self.quantities:
+            means.unsent(ENGAGED_PART[whole])[:] = self.unsent(whole)
+        return means
+
     def by_arm(self, quantity: str) -> Array:
         """Shaped (rows, arms)."""
         return self.values[:, :, self.quantities.index(quantity)]
@@ -65,12 +93,18 @@ class Means:
     def uplift(self) -> Array:
         return self.effect(OUTCOME)
 
+    def with_sizes(self, ignoring: Array | float, engaging: Array | float) -> Means:
+        """From the chances of a purchase, a numeric outcome that has these sizes when there is one."""
+        purchase, redeemed = self.by_arm(OUTCOME), self.by_arm(ENGAGED_OUTCOME)
+        amounts = {OUTCOME: (purchase - redeemed) * ignoring + redeemed * engaging}
+        amounts |= {ENGAGED_OUTCOME: redeemed * engaging, PURCHASE: purchase, ENGAGED_PURCHASE: redeemed}
+        return self.adding(amounts)
+
     def with_orders(self, ignoring: Array | float, engaging: Array | float) -> Means:
         """With revenue, from the value of an order when the offer is ignored and when it is used."""
         engaged_revenue = self.by_arm(ENGAGED_OUTCOME) * engaging
         revenue = (self.by_arm(OUTCOME) - self.by_arm(ENGAGED_OUTCOME)) * ignoring + engaged_revenue
-        chances = {quantity: self.by_arm(quantity) for quantity in YES_OR_NO}
-        return Means.stack(chances | {REVENUE: revenue, ENGAGED_REVENUE: engaged_revenue})
+        return self.adding({REVENUE: revenue, ENGAGED_REVENUE: engaged_revenue})
 
     def with_orders_of(self, other: Means, scale: float = 1.0) -> Means:
         """With `scale` times the order values that `other` expects, if it has revenue."""

@@ -12,7 +12,8 @@ from typing import Any
 import polars as pl
 
 from truelift.ads.events import AT, KIND, START, VALUE, Clock, key_columns, read_assignments, read_events
-from truelift.campaigns.roles import Roles, arm_keys, find_arms
+from truelift.campaigns.arms import arm_keys, find_arms
+from truelift.campaigns.roles import Roles
 from truelift.display import Block, Shown, percent
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, refuse_overwrite

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from truelift.accounts import Rate
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
 from truelift.diagnosis.assumptions import AssumptionTest
 from truelift.diagnosis.population import RATES, OfferStrata, read_strata, segment_moments, strata_scores
 from truelift.display import Block, Shown, figure, percent
-from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount, rate
+from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount
 from truelift.evaluation.moments import Columns, Estimate, Moments, Score, plain, shown
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError
@@ -195,6 +196,11 @@ def price(
         raise InputError(
             "Pricing needs clicks as --engagement, and a --treatment of shown or not. Name the ad with --by."
         )
+    if campaign.roles.numeric or campaign.controls_engage:
+        raise InputError(
+            "Pricing needs a yes-or-no conversion as --outcome, and no clicks where the ad was not shown. "
+            "For what the ad earns otherwise, use `run`."
+        )
     if not 0 < reach <= 1:
         raise InputError("--reach is a share of the rows, such as 50%.")
     log = ScoredLog.of(*fit_aside(campaign, model, Auto(), seed, terms, [by] if by else [])).with_overlap
@@ -204,7 +210,7 @@ def price(
 
     def scores(batch: Batch) -> Columns:
         appeal = _appeal(batch, by).join(thresholds, ["ad", "fold"], "left", maintain_order="left")
-        bids = rate(bid, amounts(batch.frame, terms, batch.reading))
+        bids = Rate.of(bid)(amounts(batch.frame, terms, batch.reading))
         return _bill_scores(batch, basis, bids, appeal) | strata_scores(test, batch)
 
     groups = segment_moments(log, scores, by) if by else {ALL: log.moments(scores)}

@@ -16,7 +16,7 @@ from truelift.five_strata import identify
 from truelift.models.model import Model, fitted
 from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output
 from truelift.policy.candidates import place_within, untied
-from truelift.policy.valuation import amounts, unpack_means
+from truelift.policy.valuation import Valuation, amounts, unpack_means
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, unpack
 from truelift.tables.table import Source
@@ -55,6 +55,8 @@ def rank_ads(
     model = fitted(model).at(as_of)
     terms, person = Coupon(margin=checked_amount(bid, "--bid")), model.layout.roles.person
     table = open_audience(model, candidates, terms.columns, reading)
+    if model.layout.roles.numeric:
+        raise InputError("Ranking is by true conversions, so it needs a model of a yes-or-no outcome.")
     if len(model.offers) > 1 or not (person and table.has(person)):
         raise InputError("Ranking needs a model with one offer, fitted with --user or --id, and that column.")
     ids, spelling = identifiers(model, table), table.reading
@@ -68,7 +70,7 @@ def rank_ads(
         )
 
     ranked = (
-        Audience.of(model, table, terms, accept_shift=accept_shift)
+        Audience.of(model, table, Valuation.of(model, terms, None, seed), accept_shift=accept_shift)
         .scored.regroup(PERSON)
         .map(rank)
         .in_order()

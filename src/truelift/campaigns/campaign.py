@@ -12,9 +12,13 @@ from typing import Any
 
 import polars as pl
 
-from truelift.campaigns.observing import Observer, check_people, content_keys, weights
-from truelift.campaigns.roles import Arms, Roles, find_arms, words
+from truelift.campaigns import outcomes
+from truelift.campaigns.arms import Arms, find_arms
+from truelift.campaigns.doses import MOST_LEVELS, Doses
+from truelift.campaigns.observing import Observer, Tally, blanks_message, check_people, content_keys, weights
+from truelift.campaigns.roles import Roles, words
 from truelift.campaigns.units import names_a_unit
+from truelift.display import percent
 from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, notice, quoted
 from truelift.spelling import ages
@@ -24,6 +28,7 @@ from truelift.tables.sheets import name_key
 from truelift.tables.table import Source, Table, open_table
 
 _MOST_COUNT_ROWS, MAX_COUNTED_PEOPLE = 100_000, 20_000_000
+_ANY_VISIT = re.compile(r"visit|session|log(ged)? ?in|brows|active|\bsite\b")
 _COUNT = re.compile(
     r"n|count|cnt|freq(uency)?|weight|total|size|(n |num |count )?(customers|users|people|rows)"
 )
@@ -35,7 +40,7 @@ class Campaign:
     Args:
         log: A path, or a table.
         treatment: The column that says what each row was sent.
-        outcome: Whether the row bought: yes or no.
+        outcome: What the offer is for: yes or no, an amount or a count.
         engagement: Whether the row took the offer up. Without it, the offer applies itself.
         revenue: The value of the order.
         control: The arm that got no offer, where its label does not make that plain.
@@ -58,6 +63,10 @@ class Campaign:
             preventing one, and every result counts the outcome's absence as a purchase.
         positive: The outcome's label that means yes. Every other label means no.
         as_of: A column or a date. Date features become ages at that time, and so stay valid later.
+        outcome_kind: `binary`, `count` or `amount`, where the outcome's values do not make that plain.
+        dose: The treatment is an amount, such as the depth of a discount, with 0 for the control. `offers`
+            then names the doses that plans may use, and every row is learned from.
+        guardrails: Further outcomes to learn and report, such as unsubscribes or returns.
         reading: Settles what a file leaves ambiguous.
 
     Raises:
@@ -94,6 +103,9 @@ class Campaign:
         goal: str | None = None,
         positive: object = None,
         as_of: str | dt.date | None = None,
+        outcome_kind: str | None = None,
+        dose: bool = False,
+        guardrails: Sequence[str] = (),
         reading: Reading | None = None,
     ) -> None:
         self.roles = roles = Roles(
@@ -118,18 +130,26 @@ class Campaign:
             goal=goal,
             positive=None if positive is None else str(positive),
             as_of=ages.as_of_text(as_of),
+            outcome_kind=outcome_kind,
+            dose=dose,
+            guardrails=list(dict.fromkeys(_names(guardrails))),
         )
         self.table = open_table(log, [*roles.columns, *roles.named_features], reading)
         self.table.find([*roles.columns, *roles.named_features, *roles.ignore])
         self._observer = Observer(roles, self.table.reading)
-        cells = self._count()
-        if 0 < cells["rows"].sum() <= _MOST_COUNT_ROWS and (written_out := self._one_row_a_person()):
-            self.table = written_out
-            cells = self._count()
+        cells, tallied = self._count()
         if cells.is_empty():
             raise InputError(f"{self.table.name} has a header but no rows. Check the export.")
-        self.arms = find_arms(cells, roles)
+        self.roles = roles = replace(roles, outcome_kind=outcomes.kind_of(tallied, roles))
+        self._observer = Observer(roles, self.table.reading)
+        continuous = roles.outcome_kind == "amount" or (dose and cells["label"].n_unique() > MOST_LEVELS)
+        if cells["rows"].sum() <= _MOST_COUNT_ROWS and not continuous and (whole := self._one_row_a_person()):
+            self.table = whole
+            cells = self._count().cells
+        self.arms = Arms.of_doses(Doses.of(cells, roles)) if dose else find_arms(cells, roles)
         self.cells = self._checked(cells.with_columns(arm=self.arms.numbers(cells["label"])))
+        if self.arms.doses and roles.offers:
+            self.arms.doses.named(roles.offers)
 
     @classmethod
     def like(cls, log: Source, roles: Roles, reading: Reading | None = None) -> Campaign:
@@ -162,6 +182,11 @@ class Campaign:
     def people(self) -> float:
         """How many people the rows stand for."""
         return float(self.cells["people"].sum())
+
+    @property
+    def controls_engage(self) -> bool:
+        """Whether any did, as when a code leaks, or when the control is an offer too."""
+        return not self.cells.filter(arm=0, engaged=1).is_empty()
 
     def __repr__(self) -> str:
         return (
@@ -209,9 +234,9 @@ class Campaign:
         """The columns that are named like a person or a group."""
         return [name for name in self.table.columns if names_a_unit(name)]
 
-    def _count(self) -> pl.DataFrame:
+    def _count(self) -> Tally:
         columns = [*self.roles.observations, *filter(None, [self.roles.weight])]
-        return self.table.read(columns).gather(self._observer.count, _add_counts)
+        return self.table.read(columns).gather(self._observer.count, Tally.merged)
 
     def _counts_in(self, name: str) -> pl.Series | None:
         """A column's whole numbers, if the log has just one row for each combination of all the others."""
@@ -272,22 +297,16 @@ class Campaign:
         }
         for column, blank in blanks.items():
             if blank and not roles.blank_as_zero:
-                raise InputError(
-                    f"Column {column!r} is blank on {counted(blank)}. If a blank means no, add "
-                    "--blank-as-zero. Dropping those rows could bias the result."
-                )
-        if roles.engagement and (crossed := count(~treated & (pl.col("engaged") == 1))):
-            raise InputError(
-                f"{counted(crossed, 'control row')} engaged ({roles.engagement!r}) with an offer "
-                "that they were not sent, so the five strata do not apply. Dropping them would bias "
-                f"the result. Use --ignore {roles.engagement!r} in place of --engagement; if the arms "
-                "are the wrong way round, name the right one with --control."
-            )
+                raise InputError(blanks_message(str(column), blank))
         cells = cells.with_columns(
-            engaged=pl.col("engaged").fill_null(0) * treated, bought=pl.col("bought").fill_null(0)
+            engaged=pl.col("engaged").fill_null(0) * (treated | bool(roles.engagement)),
+            bought=pl.col("bought").fill_null(0),
         )
+        if crossed := count(~treated & (pl.col("engaged") == 1)):
+            sent_engaging = count(treated & (pl.col("engaged") == 1)) / count(treated)
+            _check_crossover(roles, crossed, crossed / count(~treated), sent_engaging)
         if not count(pl.col("bought") == 1):
-            yes = "yes" if roles.positive is None else repr(roles.positive)
+            yes = "above zero" if roles.numeric else "yes" if roles.positive is None else repr(roles.positive)
             raise InputError(f"Nobody bought: column {roles.outcome!r} is never {yes}. Check it.")
         check_people(str(roles.weight), float(cells["people"].sum()), int(cells["rows"].sum()))
         cells = cells.with_columns(bought=self._observer.wanted(cells["bought"]))
@@ -304,5 +323,21 @@ def _names(names: Sequence[object]) -> list[str]:
     return [names] if isinstance(names, str) else [str(name) for name in names]
 
 
-def _add_counts(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([first, second]).group_by(pl.exclude("rows", "people")).sum()
+def _check_crossover(roles: Roles, crossed: int, unsent: float, sent: float) -> None:
+    """Controls may use the offer. Refuse where their engaging more likely shows a mistake in the roles."""
+    found = f"{counted(crossed, 'control row')} engaged ({roles.engagement!r})"
+    if not sent or (unsent >= sent and roles.control is None):
+        raise InputError(
+            f"{found}: {percent(unsent)} of them, and {percent(sent)} of those sent an offer. If the arms are "
+            "the wrong way round, or the control got an offer too, name the control with --control. "
+            f"Otherwise use --ignore {roles.engagement!r} in place of --engagement."
+        )
+    if _ANY_VISIT.search(words(str(roles.engagement))):
+        raise InputError(
+            f"{found}, and by its name that is something people do with no offer. Use --ignore "
+            f"{roles.engagement!r} in place of --engagement. If it does record use of the offer, rename it."
+        )
+    notice(
+        f"{found}, as when a code leaks or the control has an offer of its own. Profit and spend are "
+        "what a send adds to that."
+    )

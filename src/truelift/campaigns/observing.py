@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
-from truelift.campaigns.roles import Arms, Roles, arm_keys, too_many_arms
+from truelift.campaigns import outcomes
+from truelift.campaigns.arms import Arms, arm_keys, too_many_arms
+from truelift.campaigns.doses import read_doses
+from truelift.campaigns.roles import Roles
 from truelift.economics import PerOffer, for_each_offer
 from truelift.feedback import InputError, counted
 from truelift.hashing import mix
@@ -19,7 +23,20 @@ from truelift.tables.shards import ROW, Shards, pack, unpack
 ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, KEY, CELL = (
     f"__{name}__" for name in ("arm", "engaged", "bought", "revenue", "given", "weight", "key", "cell")
 )
+AMOUNT, POSITION, GUARDRAILS = (f"__{name}__" for name in ("amount", "position", "guardrails"))
 _MOST_LABELS = 1_000
+
+
+class Tally(NamedTuple):
+    """The `cells` count the `rows` and `people` of each arm's `label`, by whether they `engaged` and
+    `bought`. The `outcomes` are from `outcomes.tallied`."""
+
+    cells: pl.DataFrame
+    outcomes: pl.DataFrame
+
+    def merged(self, other: Tally) -> Tally:
+        pairs = zip(self, other, strict=True)
+        return Tally(*(pl.concat(pair).group_by(pl.exclude("rows", "people")).sum() for pair in pairs))
 
 
 class Observer:
@@ -28,22 +45,39 @@ class Observer:
     def __init__(self, roles: Roles, reading: Reading) -> None:
         self.roles, self.reading = roles, reading
 
-    def count(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """The `rows` and `people` of each arm's `label`, by whether they `engaged` and `bought`."""
-        roles = self.roles
+    def count(self, frame: pl.DataFrame) -> Tally:
+        roles, sent = self.roles, frame[self.roles.treatment]
         people = weights(frame[roles.weight], self.reading) if roles.weight else 1.0
-        answers = self._answers(frame).with_columns(label=frame[roles.treatment], people=people)
+        outcome = self._outcome(frame[roles.outcome])
+        answers = (outcome > 0).cast(pl.Int8).to_frame("bought")
+        answers = answers.with_columns(engaged=self._engaged(frame), label=sent, people=people)
+        if roles.dose:
+            share = pl.lit(False) if sent.dtype.is_numeric() else sent.cast(pl.String).str.contains("%")
+            answers = answers.with_columns(label=read_doses(sent, self.reading, roles.control), share=share)
         cells = answers.group_by(pl.exclude("people")).agg(pl.sum("people"), rows=pl.len().cast(pl.Int64))
-        if len(cells) > _MOST_LABELS:
-            too_many_arms(roles.treatment)
-        return cells.with_columns(label=values.text(cells["label"].alias(roles.treatment)))
+        if not roles.dose:
+            if len(cells) > _MOST_LABELS:
+                too_many_arms(roles.treatment)
+            cells = cells.with_columns(label=values.text(cells["label"].alias(roles.treatment)))
+        return Tally(cells, outcomes.tallied(outcome))
 
     def observe(self, frame: pl.DataFrame, arms: Arms) -> pl.DataFrame:
         roles = self.roles
-        frame = frame.with_columns(arms.numbers(frame[roles.treatment]).alias(ARM)).drop_nulls(ARM)
-        outcome, engaged = self._answers(frame).fill_null(0)
-        bought = self.wanted(outcome)
-        frame = frame.with_columns(bought.alias(BOUGHT), (engaged * (frame[ARM] > 0)).alias(ENGAGED))
+        if arms.doses:
+            doses = arms.doses.read(frame[roles.treatment], self.reading)
+            columns = {ARM: arms.doses.arms(doses).astype(np.int8), POSITION: arms.doses.positions(doses)}
+            frame = frame.with_columns(pack(**columns))
+        else:
+            frame = frame.with_columns(arms.numbers(frame[roles.treatment]).alias(ARM)).drop_nulls(ARM)
+        outcome = self._outcome(frame[roles.outcome]).fill_null(0)
+        bought = self.wanted((outcome > 0).cast(pl.Int8))
+        engaged = self._engaged(frame).fill_null(0) if roles.engagement else (frame[ARM] > 0).cast(pl.Int8)
+        frame = frame.with_columns(bought.alias(BOUGHT), engaged.alias(ENGAGED))
+        if roles.numeric:
+            frame = frame.with_columns((0.0 - outcome if roles.goal == "min" else outcome).alias(AMOUNT))
+        if roles.guardrails:
+            further = np.column_stack([self._guardrail(frame[name]) for name in roles.guardrails])
+            frame = frame.with_columns(pack(**{GUARDRAILS: further}))
         if roles.revenue:
             frame = frame.with_columns(self._revenue(frame[roles.revenue], bought))
         if roles.weight:
@@ -53,23 +87,28 @@ class Observer:
         return frame
 
     def wanted(self, outcome: pl.Series) -> pl.Series:
-        """Whether each row did what the offer is for. From here on, that is called buying."""
-        return (1 - outcome).cast(pl.Int8) if self.roles.goal == "min" else outcome
+        """Whether each row did what the offer is for. From here on, that is called buying.
 
-    def _answers(self, frame: pl.DataFrame) -> pl.DataFrame:
-        roles, engaged = self.roles, pl.lit(1, pl.Int8)
-        if roles.engagement:
-            fix = "Give a yes-or-no column as --engagement, or leave that out."
-            engaged = pl.lit(values.yes_or_no(frame[roles.engagement], fix))
-        return self._outcome(frame[roles.outcome]).to_frame("bought").with_columns(engaged=engaged)
+        With a numeric outcome, buying is any amount above zero, and `AMOUNT` has the sign that is wanted.
+        """
+        flipped = self.roles.goal == "min" and not self.roles.numeric
+        return (1 - outcome).cast(pl.Int8) if flipped else outcome
+
+    def _engaged(self, frame: pl.DataFrame) -> pl.Series:
+        if not self.roles.engagement:
+            return pl.ones(len(frame), pl.Int8, eager=True)
+        fix = "Give a yes-or-no column as --engagement, or leave that out."
+        return values.yes_or_no(frame[self.roles.engagement], fix)
+
+    def _guardrail(self, column: pl.Series) -> Array:
+        found = outcomes.read_outcome(column, self.reading)
+        if found.has_nulls() and not self.roles.blank_as_zero:
+            raise InputError(blanks_message(column.name, found.null_count()))
+        return found.fill_null(0).cast(pl.Float64).to_numpy()
 
     def _outcome(self, column: pl.Series) -> pl.Series:
         if self.roles.positive is None:
-            fix = (
-                "Name the label that means yes with --positive, or give an amount of money as --revenue. "
-                "Remove any row of totals."
-            )
-            return values.yes_or_no(column, fix)
+            return outcomes.read_outcome(column, self.reading, self.roles.outcome_kind)
         labels, yes = arm_keys(column), arm_keys(pl.Series([self.roles.positive]))[0]
         unknown = (labels == "") | (labels == "na")
         return (labels == yes).cast(pl.Int8).set(unknown & (labels != yes), None)
@@ -89,6 +128,8 @@ class Observer:
 
     def _given(self, frame: pl.DataFrame, propensity: PerOffer, arms: Arms) -> Array:
         """The stated chance of each arm, the control first."""
+        if arms.doses and not arms.doses.exact:
+            raise InputError("With this many doses, each one's --propensity is learned. Leave that out.")
         chances = np.empty((len(frame), len(arms.offers)))
         for a, chance in enumerate(for_each_offer(propensity, arms.offers, "--propensity")):
             named = isinstance(chance, str)
@@ -100,6 +141,13 @@ class Observer:
                 f"add up to at most 1; {propensity!r} does not. Correct it, or leave it out."
             )
         return np.column_stack([left.clip(min=0), chances])
+
+
+def blanks_message(column: str, rows: int) -> str:
+    return (
+        f"Column {column!r} is blank on {counted(rows)}. If a blank means no, or nothing, add "
+        "--blank-as-zero. Dropping those rows could bias the result."
+    )
 
 
 def weights(column: pl.Series, reading: Reading) -> pl.Series:
@@ -145,7 +193,7 @@ def content_keys(observed: Shards, columns: Sequence[str]) -> Shards:
     def hashes(frame: pl.DataFrame) -> pl.DataFrame:
         cell = cell_of(frame)
         key, in_name_order = mix(cell), mix(cell)
-        for name in sorted(columns):
+        for name in [*sorted(columns), *(name for name in (AMOUNT, POSITION) if name in frame.columns)]:
             part = raw_hash(frame[name])
             key, in_name_order = key + mix(part), mix(part, in_name_order)
         return pl.DataFrame({ROW: frame[ROW], CELL: cell.astype(np.int8), KEY: key, "tie": in_name_order})

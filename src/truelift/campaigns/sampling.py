@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
+from truelift.campaigns.arms import Arms
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import CELL, KEY, WEIGHT, cell_number, cell_of
-from truelift.campaigns.roles import Arms
 from truelift.hashing import uniform
 from truelift.tables.shards import ROW, Shards, unpack
 
@@ -34,15 +34,15 @@ def marked(campaign: Campaign, columns: Sequence[str], seed: int, arms: Arms | N
     if not is_large(campaign):
         return shards
     chances = _keep_chances(_cell_counts(campaign), FIT_ROWS)
-    labels = [campaign.arms.control, *campaign.arms.offers]
-    places = (arms or campaign.arms).numbers(pl.Series(labels)).to_numpy()
-    by_cell, is_drawn = (
-        chances.reshape(-1, 4)[places.argsort()].ravel(),
-        _draw(campaign, chances, seed, "thin"),
-    )
+    is_drawn = _draw(campaign, chances, seed, "thin")
+    in_own_arms = campaign.arms if arms and arms != campaign.arms else None
+    reading, treatment = campaign.table.reading, campaign.roles.treatment
 
     def mark(frame: pl.DataFrame) -> pl.DataFrame:
-        chance = np.where(is_drawn(frame), by_cell[cell_of(frame)], np.nan)
+        cell = cell_of(frame)
+        if in_own_arms:  # The chances go by the log's own arms, which a model may number otherwise.
+            cell = cell % 4 + 4 * in_own_arms.numbers(frame[treatment], reading).to_numpy().astype(np.intp)
+        chance = np.where(is_drawn(frame), chances[cell], np.nan)
         return frame.with_columns(pl.Series(CHANCE, chance, nan_to_null=True))
 
     return shards.map(mark)

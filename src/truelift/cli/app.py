@@ -63,7 +63,8 @@ def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]
                 _call(function, given)
 
         # The flags for awkward files are seldom needed, so the help lists them last.
-        flags = sorted(_flags(function), key=lambda flag: hasattr(FileFlags, flag.name))
+        named = {flag.name: flag for flag in _flags(function)}  # Two groups may share one.
+        flags = sorted(named.values(), key=lambda flag: hasattr(FileFlags, flag.name))
         call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
         call.__annotations__ = {flag.name: flag.annotation for flag in flags}
         lines = textwrap.wrap(f"truelift {example}", 84, break_on_hyphens=False)

@@ -26,7 +26,7 @@ def run_demo(out: Path) -> None:
         write_table([shop.audience], out / "customers.csv")
 
     summary, sent = result.report.summary, result.plan["send"].to_numpy()
-    money = coupon.money(shop.audience_truth.means(), result.model.offers, {})
+    money = result.plan.policy.rule.valuation.accounts.money(shop.audience_truth.means(), {})
     truths = {"profit": money.profit, "spend": money.spend, "conversions": shop.audience_truth.uplift}
     rows = [(name, *summary.total(name).cells(), figure(truth[sent].sum())) for name, truth in truths.items()]
     for name, shares in identify(shop.log_truth.means()).items():

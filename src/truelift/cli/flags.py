@@ -30,6 +30,7 @@ Seed = Annotated[int, flag("N", "The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Texts = list[str] | None
 Arguments = dict[str, Any]  # Keywords on their way to the library, which checks them.
+Offers = Annotated[Texts, flag("VALUE", "Use only this offer or dose. Repeatable.")]
 Reuse = Annotated[Path | None, flag("FILE", "Reuse a fitted model.")]
 AcceptShift = Annotated[bool, Option("--accept-shift", help="Go on with an audience that looks broken.")]
 AudienceAsOf = Annotated[str | None, flag("COL|DATE", "The audience's own --as-of.")]
@@ -82,6 +83,14 @@ def per_offer(texts: Texts, name: str, *, shares: bool = False) -> Any:
     return found.get("", found or None)
 
 
+def per_guardrail(texts: Texts, name: str) -> dict[str, float]:
+    pairs = [text.rpartition("=") for text in texts or ()]
+    columns = {column.strip() for column, _, amount in pairs if column and "%" not in amount}
+    if len(columns) < len(pairs):
+        raise InputError(f"Give {name} as COL=NUMBER, once for each guardrail. It is not a share.")
+    return {column.strip(): number(amount, name) for column, _, amount in pairs}
+
+
 @dataclass
 class FileFlags:
     encoding: Annotated[str | None, flag("NAME", "The text's encoding, if it is not found.")] = None
@@ -114,13 +123,20 @@ class DesignFlags:
 class CampaignFlags:
     log: Log
     treatment: Annotated[str, flag("COL", "What each row was sent.")]
-    outcome: Annotated[str, flag("COL", "Whether it bought.")]
+    outcome: Annotated[str, flag("COL", "Whether it bought; or an amount, or a count.")]
     engagement: Annotated[str | None, flag("COL", "Whether it took the offer up.")] = None
     revenue: Annotated[str | None, flag("COL", "The value of the order.")] = None
     goal: Annotated[str | None, flag("max|min", "min: the outcome is one to prevent, such as churn.")] = None
     positive: Annotated[str | None, flag("VALUE", "The outcome's label that means yes.")] = None
-    control: Annotated[str | None, flag("VALUE", "The arm that got no offer.")] = None
-    offer: Annotated[Texts, flag("VALUE", "Use only this arm and the control. Repeatable.")] = None
+    outcome_kind: Annotated[
+        str | None, flag("binary|count|amount", "Where its values leave that in doubt.")
+    ] = None
+    guardrail: Annotated[Texts, flag("COL", "A further outcome to learn and report. Repeatable.")] = None
+    dose: Annotated[bool, Option("--dose", help="The treatment is an amount, with 0 for the control.")] = (
+        False
+    )
+    control: Annotated[str | None, flag("VALUE", "The arm that got no offer, or the baseline offer.")] = None
+    offer: Offers = None
     id: Annotated[str | None, flag("COL", "Names the person; never a feature.", "--id")] = None
     user: Annotated[str | None, flag("COL", "A user id to learn from.")] = None
     item: Annotated[str | None, flag("COL", "An item id to learn from.")] = None
@@ -140,6 +156,7 @@ class CampaignFlags:
         roles = {name: value for name, value in vars(self).items() if name not in ("design", "files")}
         roles |= self.design.roles() | {
             "offers": roles.pop("offer") or (),
+            "guardrails": names(*roles.pop("guardrail") or ()),
             "features": None if self.features is None else names(self.features),
             "user_features": names(self.user_features),
             "item_features": names(self.item_features),
@@ -159,29 +176,73 @@ class AudienceFlags:
 
 
 @dataclass(kw_only=True)
-class TermsFlags:
-    """What the offer earns and costs, and the budget."""
+class MoneyFlags:
+    """What the offer earns and costs."""
 
     incentive: Annotated[
         str, flag("coupon|cash", "Paid on an engaged purchase (default), or on engagement.")
     ] = "coupon"
-    margin: Annotated[str, flag("NUMBER|COL|%", "The gross profit of a sale, before the offer.")]
-    cost: Annotated[Texts, flag("[ARM=]NUMBER|COL|%", "The offer's face value. Default: 0.")] = None
+    margin: Annotated[
+        str | None, flag("NUMBER|COL|%", "The gross profit of a sale or a unit, before the offer.")
+    ] = None
+    cost: Annotated[Texts, flag("[ARM=]NUMBER|COL|%", "The offer's face value. Default: 0, or its dose.")] = (
+        None
+    )
     send_cost: Annotated[Texts, flag("[ARM=]NUMBER|COL", "What every send costs. Default: 0.")] = None
+    dose_cost: Annotated[
+        str | None, flag("NUMBER|COL|%", "Times the dose, gives its cost. 1%: doses are percent off.")
+    ] = None
+    max_discount: Annotated[str | None, flag("AMOUNT", "The most that a percentage takes off an order.")] = (
+        None
+    )
+    min_order: Annotated[str | None, flag("AMOUNT", "The least order on which the coupon is paid.")] = None
+    uses: Annotated[str | None, flag("once|each", "Default: money once, and a percentage on each order.")] = (
+        None
+    )
+    logged: Annotated[
+        str | None, flag("before|after", "Amounts are from before the discount (default), or after.")
+    ] = None
+    guardrail_cost: Annotated[Texts, flag("COL=AMOUNT", "What one more of a guardrail costs.")] = None
+
+    def parsed(self) -> "Incentive":
+        if self.margin is None:
+            raise InputError("Give --margin: the gross profit of a sale, as in --margin 20 or --margin 30%.")
+        if self.incentive not in ("coupon", "cash"):
+            raise InputError(f"--incentive must be coupon or cash; got {self.incentive!r}.")
+        conditions = numbers(max_discount=self.max_discount, min_order=self.min_order)
+        conditions |= {name: word for name, word in (("uses", self.uses), ("logged", self.logged)) if word}
+        if conditions and self.incentive == "cash":
+            raise InputError(
+                f"--{min(conditions).replace('_', '-')} is for a coupon, and cash needs no order."
+            )
+        return (tl.Coupon if self.incentive == "coupon" else tl.Cash)(
+            margin=number_or_column(self.margin),
+            cost=per_offer(self.cost, "--cost"),
+            send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
+            dose_cost=None if self.dose_cost is None else number_or_column(self.dose_cost),
+            guardrail_costs=per_guardrail(self.guardrail_cost, "--guardrail-cost"),
+            **conditions,
+        )
+
+    def if_given(self) -> "Incentive | None":
+        return None if self == MoneyFlags() else self.parsed()
+
+
+@dataclass(kw_only=True)
+class TermsFlags:
+    """The money, and the budget."""
+
+    money: MoneyFlags
     budget: Annotated[str | None, flag("30%|5000", "At most this share, or this many, of the rows.")] = None
     spend: Annotated[str | None, flag("AMOUNT", "At most this much expected spend.")] = None
     per_user: Annotated[int | None, flag("N", "At most this many offers to one user.")] = None
     min_roi: Annotated[str | None, flag("NUMBER", "The least profit over spend of any send.")] = None
     overspend_risk: Annotated[str | None, flag("5%", "Hold the chance of exceeding --spend to this.")] = None
+    limit: Annotated[Texts, flag("COL=N", "At most this many extra of a guardrail, in all.")] = None
+    offer: Offers = None
 
     def parsed(self) -> "tuple[Incentive, tl.Budget]":
-        if self.incentive not in ("coupon", "cash"):
-            raise InputError(f"--incentive must be coupon or cash; got {self.incentive!r}.")
-        incentive = (tl.Coupon if self.incentive == "coupon" else tl.Cash)(
-            margin=number_or_column(self.margin),
-            cost=per_offer(self.cost, "--cost") or 0.0,
-            send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
-        )
+        incentive = self.money.parsed()
         if "%" in (self.spend or ""):
             raise InputError("--spend is an amount of money. For a share of the rows, use --budget.")
         limits = numbers(spend=self.spend, min_roi=self.min_roi, overspend_risk=self.overspend_risk)
@@ -193,6 +254,7 @@ class TermsFlags:
                     f"{100 * size:g}% for the share, or a whole number for the count."
                 )
             limits["share" if is_share else "count"] = size
+        limits |= {"offers": self.offer or (), "guardrail_limits": per_guardrail(self.limit, "--limit")}
         return incentive, tl.Budget(**limits, per_user=self.per_user)
 
 

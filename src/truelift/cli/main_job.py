@@ -70,10 +70,12 @@ def fit(
 
 
 @command("score model.truelift customers.csv --out scores.csv")
-def score(model: f.ModelFile, audience: f.Audience, out: f.OutTable, reading: f.AudienceFlags) -> None:
-    """Each row's strata, uplift and rates."""
+def score(
+    model: f.ModelFile, audience: f.Audience, out: f.OutTable, money: f.MoneyFlags, reading: f.AudienceFlags
+) -> None:
+    """Each row's strata, uplift and rates; with --margin, its profit too."""
     f.check_table(out, model, audience)
-    tl.score(tl.load(model), audience, out=out, **reading.options())
+    tl.score(tl.load(model), audience, money.if_given(), out=out, **reading.options())
     wrote(out)
 
 

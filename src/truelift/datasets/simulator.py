@@ -86,8 +86,8 @@ def simulate(scenario: Scenario, *, seed: int = 0, audience: int = 20_000) -> Si
     """
     rng = np.random.default_rng(seed)
     rows = scenario.rows
-    drivers, table = _population(rng, scenario, rows + audience)
-    intent, *traits, rule = (_trait(rng, scenario.shape, drivers) for _ in range(6))
+    drivers, table = population(rng, scenario, rows + audience)
+    intent, *traits, rule = (trait(rng, scenario.shape, drivers) for _ in range(6))
     truth = _behaviour(scenario, intent, np.array(traits), price=drivers[:, 0])
     sent = expit(logit(scenario.treated) + scenario.confounding * (0.6 * intent + 0.6 * rule))
     sent = sent[:rows].clip(min(0.05, scenario.treated), max(0.95, scenario.treated))
@@ -114,7 +114,7 @@ def observe(rng: np.random.Generator, truth: Chances, arm: Array) -> tuple[Array
     return np.isin(cell, (1, 2)).astype(np.int8), np.isin(cell, (0, 2)).astype(np.int8)
 
 
-def _population(rng: np.random.Generator, s: Scenario, n: int) -> tuple[Array, pl.DataFrame]:
+def population(rng: np.random.Generator, s: Scenario, n: int) -> tuple[Array, pl.DataFrame]:
     """What drives behaviour, and the table in which an analyst sees it."""
     if s.shape == "ids":
         counts = {"user": s.rows // 60, "item": s.rows // 300}
@@ -135,7 +135,7 @@ def _population(rng: np.random.Generator, s: Scenario, n: int) -> tuple[Array, p
     return x[:, :8].astype(float), pl.DataFrame(columns, nan_to_null=True)
 
 
-def _trait(rng: np.random.Generator, shape: Shape, x: Array) -> Array:
+def trait(rng: np.random.Generator, shape: Shape, x: Array) -> Array:
     """A random function of the drivers, standardised."""
     if shape == "ids":
         user, item = (rng.normal(size=(ids.max() + 1, 5))[ids] for ids in x.T)

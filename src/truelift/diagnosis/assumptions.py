@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from truelift.display import percent
+from truelift.arrays import Array
+from truelift.display import figure, percent
 from truelift.evaluation.moments import ROWS, Columns, Estimate, Moments, Name, Score, plain
 from truelift.evaluation.scored import Batch
-from truelift.five_strata import Chances, identify
+from truelift.five_strata import free_riding
+from truelift.means import OUTCOME, PURCHASE, Means
 from truelift.models.model import Model
 
 FALSE_ALARM = 0.05
 _SPLIT = {"everyone": 0.2, "suspects": 0.8}  # How two tests share the chance of a false alarm.
 _LEAST_BUYERS = 5  # With fewer, a score's mean is far from normal.
-_STRATUM = {"reminder": "always_buyer", "sleeping_dogs": "coupon_buyer"}
+# What each kind of violation takes below zero: the always buyers, or the coupon buyers.
+_STRATUM: dict[str, Callable[[Means], Array]] = {
+    "reminder": free_riding,
+    "sleeping_dogs": attrgetter("uplift"),
+}
 
 
 @dataclass(frozen=True)
@@ -33,16 +41,25 @@ class Violation:
     share: float
     size: Estimate
     p_value: float
+    numeric: bool = False
 
     def __str__(self) -> str:
         where = "Overall" if self.share > 0.99 else f"In {self.share:.0%} of the rows, found on other rows"
+        if self.numeric and self.kind == "reminder":
+            return (
+                f"Reminder effect. {where}, those who do not use the offer buy more because of the message."
+            )
+        if self.numeric:
+            return f"Sleeping dogs. {where}, the offer lowers the outcome, by {figure(self.size.estimate)} a head."
         some = f"at least {percent(self.size.estimate)} of people"
         if self.kind == "reminder":
             return f"Reminder effect. {where}, {some} buy because of the message without using the offer."
         return f"Sleeping dogs. {where}, the message puts {some} off buying."
 
     def to_dict(self) -> dict[str, object]:
-        return plain(vars(self)) | {"reason": str(self)}
+        return {name: plain(value) for name, value in vars(self).items() if name != "numeric"} | {
+            "reason": str(self)
+        }
 
 
 class _Test(NamedTuple):
@@ -72,22 +89,33 @@ class AssumptionTest:
 
     offers: list[str]
     kinds: list[str]
+    numeric: bool
+    doses: bool
 
     @classmethod
     def of(cls, model: Model) -> AssumptionTest:
-        return cls(model.offers, list(_STRATUM) if model.layout.roles.engagement else ["sleeping_dogs"])
+        roles = model.layout.roles
+        kinds = list(_STRATUM) if roles.engagement else ["sleeping_dogs"]
+        return cls(
+            model.offers, [] if roles.numeric and roles.goal == "min" else kinds, roles.numeric, roles.dose
+        )
 
     def scores(self, batch: Batch) -> Columns:
-        p, chance = Chances.of(batch.predicted), np.asarray(batch.rows.propensity)
-        predicted, scores = identify(batch.predicted, clip=False), identify(batch.scores, clip=False)
-        unsent, sent = chance[:, :1], chance[:, 1:]
-        variance = p.mu0 * (1 - p.mu0) / unsent + p.mu1 * (1 - p.mu1) / sent + 0.01
-        buyers = np.minimum(unsent, sent) * p.mu0  # In the smaller arm, if the offer did nothing.
+        chance, means = np.asarray(batch.rows.propensity), batch.predicted
+        predicted, scores = (
+            {kind: _STRATUM[kind](of) for kind in self.kinds} for of in (means, batch.scores)
+        )
+        outcome, buying = means.by_arm(OUTCOME), means.unsent(PURCHASE if self.numeric else OUTCOME)
+        noise = (abs(outcome) if self.numeric else outcome * (1 - outcome)) / chance
+        variance = noise[:, :1] + noise[:, 1:] + 0.01
+        buyers = (
+            np.minimum(chance[:, :1], chance[:, 1:]) * buying
+        )  # In the smaller arm, if the offer did nothing.
         columns: Columns = {}
         for kind, a in product(self.kinds, range(len(self.offers))):
             everyone, suspects = _Test(kind, a, "everyone"), _Test(kind, a, "suspects")
-            suspicion = np.maximum(-predicted[_STRATUM[kind]][:, a], 0) / variance[:, a]
-            stratum, suspected = scores[_STRATUM[kind]][:, a], suspicion > 0
+            suspicion = np.maximum(-predicted[kind][:, a], 0) / variance[:, a]
+            stratum, suspected = scores[kind][:, a], suspicion > 0
             columns |= {
                 Score("stratum", everyone): stratum,
                 Score("buyers", everyone): buyers[:, a],
@@ -107,5 +135,5 @@ class AssumptionTest:
             if p_value < FALSE_ALARM:
                 share = moments.mean(test.rows("number")).estimate
                 size = moments.mean(Score("stratum", test), test.rows("weight"))
-                found.append(Violation(kind, self.offers[a], share, size * -1, p_value))
+                found.append(Violation(kind, self.offers[a], share, size * -1, p_value, self.numeric))
         return found

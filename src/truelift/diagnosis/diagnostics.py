@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
+from truelift.campaigns.roles import Roles
 from truelift.diagnosis.population import Strata, strata_of
 from truelift.diagnosis.sensitivity import Sensitivity, sensitivity_of
-from truelift.display import Block, Shown, percent
+from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
+from truelift.evaluation.areas import Areas, areas, areas_block, by_uplift
 from truelift.evaluation.curves import Outcome, curves
 from truelift.evaluation.evaluator import Evaluator
 from truelift.evaluation.moments import PER_THOUSAND, ROWS, Columns, Estimate, Moments, plain
@@ -83,6 +86,7 @@ class Diagnostics(Shown):
         calibration: Held-out uplift in each decile of predicted uplift.
         qini: The extra conversions from sending down the uplift ranking.
         sensitivity: What a hidden confounder could do. None unless assignment was learned and the plan pays.
+        roles: The log's.
 
     Examples:
         >>> tl.diagnose(model, campaign, coupon).qini[-1].share_sent
@@ -95,6 +99,13 @@ class Diagnostics(Shown):
     calibration: list[CalibrationBin]
     qini: list[Outcome]
     sensitivity: Sensitivity | None
+    roles: Roles
+    _ranked: Evaluator = field(compare=False)
+
+    @cached_property
+    def areas(self) -> Areas:
+        """The area under the uplift curve, and the Qini coefficient."""
+        return areas(self._ranked, {"": by_uplift})[""]
 
     def findings(self) -> list[Finding]:
         """For each check: whether it passed, its name, and what it found."""
@@ -105,8 +116,13 @@ class Diagnostics(Shown):
                 low, high = map(percent, result.always_buyer_bounds)
                 text = " ".join(map(str, result.violations))
                 text += f" Always buyers are between {low} and {high} of the rows. Profit is not affected."
-            name = f"Five strata ({offer})" if len(offers) > 1 else "Five strata"
-            found.append(Finding(not result.violations, name, text))
+            elif result.violations:
+                text = f"{' '.join(map(str, result.violations))} Profit is not affected."
+            name = "Free riders' assumptions" if result.numeric else "Five strata"
+            if result.violations or not self.roles.dose:
+                found.append(
+                    Finding(not result.violations, f"{name} ({offer})" if len(offers) > 1 else name, text)
+                )
         text = _ASSIGNMENT[overlap.propensity].format(auc=overlap.auc)
         if overlap.varies:
             text += f" The chances run from {percent(overlap.lowest)} to {percent(overlap.highest)}."
@@ -133,19 +149,24 @@ class Diagnostics(Shown):
             "overlap": plain(self.overlap),
             "calibration": plain(self.calibration),
             "qini": [{"share_sent": p.share_sent, "conversions": plain(p.conversions)} for p in self.qini],
+            **plain({"auuc": self.areas.auuc, "qini_coefficient": self.areas.qini}),
             "sensitivity": plain(self.sensitivity),
         }
 
     def blocks(self) -> list[Block]:
         checks = [f"{'ok  ' if passed else 'LOOK'} {name}: {text}" for passed, name, text in self.findings()]
-        rows = [
-            (percent(b.share), percent(b.predicted), *b.observed.cells(percent)) for b in self.calibration
-        ]
+        form = figure if self.roles.numeric else percent
+        rows = [(percent(b.share), form(b.predicted), *b.observed.cells(form)) for b in self.calibration]
         header = "share of rows", "predicted", "held out", "95% interval"
         qini = [(percent(p.share_sent), *(p.conversions * 1000).cells()) for p in self.qini[3::4]]
         return [
             Block("Checks", notes=checks),
-            Block("Qini: extra conversions", ("sent to", PER_THOUSAND, "95% interval"), qini),
+            Block(
+                f"Qini: {self.roles.gained[0].lower()}{self.roles.gained[1:]}",
+                ("sent to", PER_THOUSAND, "95% interval"),
+                qini,
+            ),
+            areas_block({"The model": self.areas}),
             Block("Uplift, from the lowest predicted to the highest", header, rows),
         ]
 
@@ -182,14 +203,26 @@ def diagnose(
 def diagnostics_of(evaluation: Evaluation) -> Diagnostics:
     """They describe the log as it is, whatever audience the evaluation was for."""
     log, valuation = evaluation.evaluator.log.with_overlap, evaluation.evaluator.valuation
-    if log is evaluation.evaluator.log and not (valuation.budget.on_money or valuation.budget.per_user):
+    budget = valuation.budget
+    unlimited = Evaluator(log, replace(valuation, budget=Budget(), guardrail_prices={}), Limits())
+    if log is evaluation.evaluator.log and not (
+        budget.on_money or budget.per_user or budget.guardrail_limits
+    ):
         qini = evaluation.curves["uplift"]
     else:
-        unlimited = Evaluator(log, replace(valuation, budget=Budget()), Limits())
         qini = curves(unlimited, {"qini": "uplift"})["qini"]
     observational = log.assignment.kind == "learned" and evaluation.profit.estimate > 0
     sensitivity = sensitivity_of(evaluation) if observational else None
-    return Diagnostics(strata_of(log), _balance(log), _overlap(log), _calibration(log), qini, sensitivity)
+    return Diagnostics(
+        strata_of(log),
+        _balance(log),
+        _overlap(log),
+        _calibration(log),
+        qini,
+        sensitivity,
+        log.campaign.roles,
+        unlimited,
+    )
 
 
 def _balance(log: ScoredLog) -> list[Balance]:

@@ -12,11 +12,12 @@ import polars as pl
 
 from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.assumptions import AssumptionTest, Violation
-from truelift.display import Block, Shown, percent
+from truelift.display import Block, Shown, figure, percent
 from truelift.evaluation.moments import ROWS, Columns, Estimate, Moments, Score, Steps, plain, shown
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, counted, notice
-from truelift.five_strata import STRATA, Chances, identify, rates
+from truelift.five_strata import ENGAGES_ANYWAY, STRATA, Chances, identify, rates
+from truelift.means import ENGAGED, ENGAGED_OUTCOME
 from truelift.models.auto import Auto
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
@@ -25,7 +26,16 @@ from truelift.theory import hoeffding, worst_swing
 
 MAX_SEGMENTS = 10_000
 RATES = ("ctr", "cvr", "tcvr", "uplift", "late", "free_rider_share")
-_DENOMINATORS = {"late": "ctr", "free_rider_share": "cvr"}  # The other rates are shares of all rows.
+_DENOMINATORS = {"late": "compliers", "free_rider_share": "extra"}  # The other rates are shares of all rows.
+IN_UNITS = ("uplift", "late")  # For a numeric outcome. Other figures are shares.
+_NUMERIC = (
+    "The five strata are for a yes-or-no outcome. The free-rider share is the part of the discounted outcome "
+    "that would have come anyway."
+)
+_CROSSOVER = (
+    "Some engage without being sent the offer, and the log cannot say what they would do with none. Coupon "
+    "takers, coupon buyers and always buyers are those who engage only if sent, and `late` is the effect on them."
+)
 BLANK = "(blank)"
 
 
@@ -40,6 +50,7 @@ class OfferStrata:
         always_buyer_bounds: Holds the always buyers' share even if the offer puts some people off.
         withheld: Why a figure is None.
         tail_bound: The incentive paper's Theorem 3.4 for the always buyers' share, at its worst case.
+        numeric: Whether the outcome is a number. It then has no strata, and `IN_UNITS` are in its units.
 
     Examples:
         >>> tl.strata(campaign, model=model).offers["coupon"].rows
@@ -53,6 +64,10 @@ class OfferStrata:
     always_buyer_bounds: tuple[float, float] | None = None
     withheld: str | None = None
     tail_bound: float | None = None
+    numeric: bool = False
+
+    def form(self, name: str) -> Callable[[float], str]:
+        return figure if self.numeric and name in IN_UNITS else percent
 
     def to_dict(self) -> dict[str, Any]:
         fields = plain(vars(self))
@@ -61,11 +76,15 @@ class OfferStrata:
 
     def cells(self) -> list[str]:
         uplift, free_riders = self.rates["uplift"], self.rates["free_rider_share"]
-        return [f"{self.rows:,}", *shown(uplift, percent), *shown(free_riders, percent)]
+        return [f"{self.rows:,}", *shown(uplift, self.form("uplift")), *shown(free_riders, percent)]
 
     def block(self, title: str) -> Block:
-        rows = [(name, *shown(value, percent)) for name, value in (self.strata | self.rates).items()]
-        notes = [self.withheld] if self.withheld else []
+        figures = {
+            name: value for name, value in (self.strata | self.rates).items() if value or not self.numeric
+        }
+        rows = [(name, *shown(value, self.form(name))) for name, value in figures.items()]
+        notes = [_NUMERIC] if self.numeric else [_CROSSOVER] if ENGAGES_ANYWAY in self.strata else []
+        notes += [self.withheld] if self.withheld else []
         return Block(f"{title}, {counted(self.rows)}", ("", "estimate", "95% interval"), rows, notes)
 
 
@@ -103,7 +122,7 @@ class Strata(Shown):
         blocks = []
         for offer, result in self.offers.items():
             named = f" under {offer!r}" if len(self.offers) > 1 else ""
-            blocks.append(result.block(f"The five strata{named}"))
+            blocks.append(result.block(f"The {'effect' if result.numeric else 'five strata'}{named}"))
             if self.segments:
                 parts = {name: segment.offers[offer] for name, segment in self.segments.items()}
                 rows = [(name, *part.cells()) for name, part in parts.items()]
@@ -165,37 +184,46 @@ def segment_moments(log: ScoredLog, scores: Callable[[Batch], Columns], by: str)
 
 def strata_scores(test: AssumptionTest, batch: Batch) -> Columns:
     """The columns that `read_strata` needs. Their subject is the offer, counted from 0."""
-    shares, expected = identify(batch.scores, clip=False), identify(batch.predicted, clip=False)
-    predicted, scores = Chances.of(batch.predicted), Chances.of(batch.scores)
-    columns = shares | {name: rate.numerator for name, rate in rates(batch.scores, shares).items()}
-    # Without monotonicity, the always buyers lie between the Frechet bounds on the engaged.
-    engaged_would_buy = shares["always_buyer"]
-    columns["least"] = (engaged_would_buy - scores.p10) * (expected["always_buyer"] > predicted.p10)
-    columns["most"] = np.where(expected["coupon_buyer"] > 0, engaged_would_buy, scores.p11)
-    arm, chance, offers = batch.rows.arm, np.asarray(batch.rows.propensity), range(batch.scores.offers)
-    columns["swing"] = worst_swing(predicted.mu0, predicted.p01, chance[:, :1], chance[:, 1:]) ** 2
+    means, arm, offers = batch.scores, batch.rows.arm, range(batch.scores.offers)
+    columns = {name: rate.numerator for name, rate in rates(means, clip=False).items()}
+    columns |= {"compliers": means.effect(ENGAGED), "extra": means.effect(ENGAGED_OUTCOME)}
     columns["sent"] = arm[:, None] == np.add(offers, 1)
+    if not means.numeric:
+        shares, expected = identify(means, clip=False), identify(batch.predicted, clip=False)
+        predicted, chance = Chances.of(batch.predicted), np.asarray(batch.rows.propensity)
+        # Without monotonicity, the always buyers lie between the Frechet bounds on the engaged.
+        would_buy, crowded = shares["always_buyer"], expected["always_buyer"] > expected["coupon_taker"]
+        columns["least"] = (would_buy - shares["coupon_taker"]) * crowded
+        columns["most"] = np.where(expected["coupon_buyer"] > 0, would_buy, columns["extra"])
+        columns["swing"] = worst_swing(predicted.mu0, predicted.p01, chance[:, :1], chance[:, 1:]) ** 2
+        columns |= shares
     by_offer: Columns = {Score(name, a): table[:, a] for name, table in columns.items() for a in offers}
-    return by_offer | {"unsent": arm == 0} | test.scores(batch)
+    return by_offer | {"unsent": arm == 0, ENGAGES_ANYWAY: means.unsent(ENGAGED)[:, 0]} | test.scores(batch)
 
 
 def read_strata(moments: Moments, test: AssumptionTest, families: int = 1) -> dict[str, OfferStrata]:
     violations = test.violations(moments, families)
     found = {
-        offer: _read_offer(moments, a, [v for v in violations if v.offer == offer], "reminder" in test.kinds)
+        offer: _read_offer(moments, a, [v for v in violations if v.offer == offer], test)
         for a, offer in enumerate(test.offers)
     }
-    return dict(sorted(found.items()))
+    return found if test.doses else dict(sorted(found.items()))
 
 
-def _read_offer(moments: Moments, a: int, violations: list[Violation], engagement: bool) -> OfferStrata:
+def _read_offer(moments: Moments, a: int, violations: list[Violation], test: AssumptionTest) -> OfferStrata:
     def mean(name: str) -> Estimate:
         return moments.mean(Score(name, a))
 
     sent, unsent = moments.count * mean("sent").estimate, moments.count * moments.mean("unsent").estimate
     if min(sent, unsent) < 1.999:
         reason = "There are too few rows in one of the arms to compare them."
-        return OfferStrata(moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason)
+        return OfferStrata(
+            moments.rows, dict.fromkeys(STRATA), dict.fromkeys(RATES), withheld=reason, numeric=test.numeric
+        )
+    reasons, crossover = " ".join(map(str, violations)), moments.total(ENGAGES_ANYWAY) > 0
+    if test.numeric:
+        return _read_amounts(moments, a, violations, test)
+    engagement = "reminder" in test.kinds
 
     people, buying_is_common = moments.total(ROWS), mean("never_taker").estimate + mean("cvr").estimate > 0.5
 
@@ -218,12 +246,27 @@ def _read_offer(moments: Moments, a: int, violations: list[Violation], engagemen
     rates = {name: estimate(name) for name in RATES}
     share, withheld = rates["free_rider_share"], None
     if violations:
-        reasons = " ".join(map(str, violations))
         withheld = f"The free-rider share is withheld: the data rejects the five strata. {reasons}"
     rates["free_rider_share"] = share.clip(0, 1) if share and not violations else None
     bounds = (max(mean("least").low, 0.0), min(max(mean("most").high, 0.0), 1.0))
     if any(violation.kind == "reminder" for violation in violations):
         bounds = 0.0, mean("cvr").high
     shares = {name: estimate(name) for name in STRATA}
+    if crossover:
+        shares[ENGAGES_ANYWAY] = moments.skewed_mean(ENGAGES_ANYWAY, Steps(0.0, people / unsent))
+        return OfferStrata(moments.rows, shares, rates, violations, bounds, withheld)
     tail_bound = hoeffding(moments.count * mean("swing").estimate, moments.count, 0.05)
     return OfferStrata(moments.rows, shares, rates, violations, bounds, withheld, tail_bound)
+
+
+def _read_amounts(moments: Moments, a: int, violations: list[Violation], test: AssumptionTest) -> OfferStrata:
+    found: dict[str, Estimate | None] = dict.fromkeys(RATES)
+    found |= {name: moments.skewed_mean(Score(name, a), Steps()) for name in ("ctr", "uplift")}
+    late, share = (moments.ratio(Score(name, a), Score(base, a)) for name, base in _DENOMINATORS.items())
+    withheld = f"The free-rider share is withheld. {' '.join(map(str, violations))}" if violations else None
+    if not test.kinds:
+        withheld = "An amount to prevent has no free-rider share."
+    found |= {"late": late, "free_rider_share": share.clip(0, 1) if share and not withheld else None}
+    return OfferStrata(
+        moments.rows, dict.fromkeys(STRATA), found, violations, withheld=withheld, numeric=True
+    )

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from truelift.arrays import Array
-from truelift.evaluation.evaluator import Valued, surely
+from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.profit import Evaluation
-from truelift.five_strata import Chances
+from truelift.evaluation.scored import Batch
+from truelift.hashing import uniform
 from truelift.policy.candidates import of_offer
 
 _GAMMAS = np.geomspace(1, 20, 61)
@@ -43,24 +45,46 @@ def worst_case_loss(values: Array, chances: Array, gamma: float) -> Array:
 
 
 def sensitivity_of(evaluation: Evaluation) -> Sensitivity:
-    """Only the outcomes in the arms that a row was not in are in doubt."""
-    evaluator, profit, sample = evaluation.evaluator, evaluation.profit, evaluation.evaluator.log.sample
-    if not len(some := sample.thinned(_MOST_ROWS, np.flatnonzero(evaluator.offer * sample.supported))):
+    """Only the outcomes in the arms that a row was not in are in doubt.
+
+    How far a row's profit can stray in an arm is read from the residuals of the chosen rows that were in it.
+    """
+    evaluator, profit, menu = evaluation.evaluator, evaluation.profit, evaluation.evaluator.valuation.menu
+    valuation, ranking, cutoffs, log = (
+        evaluator.valuation,
+        evaluator.log.model.ranking,
+        evaluator.cutoffs,
+        evaluator.log,
+    )
+    share, reading = _MOST_ROWS / len(log.campaign) / evaluation.share_sent, log.reading
+
+    def residuals(frame: pl.DataFrame) -> pl.DataFrame:
+        batch = Batch(frame, reading)
+        valued, rows = Valued(batch, valuation), batch.rows
+        offer = cutoffs.decide(valued.candidates(ranking), batch)
+        inverse = menu.by_arm(rows.inverse_propensity(1 + batch.predicted.offers))
+        weight = np.where(rows.arm == 0, inverse[:, 0], of_offer(inverse[:, 1:], offer))
+        surprise = of_offer(valued.scores["profit"] - valued.money(batch.predicted).profit, offer)
+        # A row speaks for those like it that were not in its arm: `weight - 1` of them.
+        found = {
+            "sent": rows.arm > 0,
+            "residual": surprise / weight.clip(min=1e-9),
+            "people": rows.weight * weight,
+        }
+        found["unseen"] = rows.weight * (weight - weight * rows.own_propensity)
+        return pl.DataFrame(found).filter(
+            (offer > 0) & batch.supported & (weight > 0) & (uniform(rows.key, 0, "doubt") < share)
+        )
+
+    loss = np.zeros(len(_GAMMAS))
+    for _, arm in log.shards.map(residuals).collect().group_by("sent"):
+        values, unseen = arm["residual"].to_numpy()[None], arm["unseen"].to_numpy()[None]
+        chances = unseen / max(unseen.sum(), 1e-300)
+        loss += [
+            worst_case_loss(values, chances, gamma)[0] * unseen.sum() / arm["people"].sum()
+            for gamma in _GAMMAS
+        ]
+    if not loss.any():
         return Sensitivity(1.0, 1.0)
-    batch, offer = sample[some], evaluator.offer[some]
-    valued, chance = Valued(batch, evaluator.valuation), np.asarray(batch.rows.propensity)
-
-    def losses(unseen: Array, **events: Array) -> Array:
-        """At each gamma, in one arm. Its `events` come with their chances, and otherwise nothing happens."""
-        endings = [*(surely(batch.predicted, **{event: 1}) for event in events), surely(batch.predicted)]
-        values = np.column_stack([of_offer(valued.money(means).profit, offer) for means in endings])
-        chances = np.column_stack([of_offer(event, offer) for event in events.values()])
-        chances = np.c_[chances, 1 - chances.sum(axis=1)]
-        by_row = [unseen * worst_case_loss(values, chances, gamma) for gamma in _GAMMAS]
-        return np.average(by_row, axis=1, weights=batch.rows.weight)
-
-    p = Chances.of(batch.predicted)
-    if_sent = losses(1 - of_offer(chance[:, 1:], offer), p01=p.p01, p10=p.p10, p11=p.p11)
-    if_unsent = losses(1 - chance[:, 0], mu0=p.mu0)
-    loss = (if_sent + if_unsent) * (evaluation.share_sent - evaluation.share_unsupported)
+    loss *= evaluation.share_sent - evaluation.share_unsupported
     return Sensitivity(*(float(np.interp(margin, loss, _GAMMAS)) for margin in (profit.estimate, profit.low)))

@@ -13,7 +13,7 @@ import polars as pl
 from truelift.arrays import Array
 from truelift.campaigns import sampling
 from truelift.campaigns.campaign import Campaign
-from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, KEY
+from truelift.campaigns.observing import AMOUNT, ARM, BOUGHT, ENGAGED, KEY, POSITION
 from truelift.encoding.assignment import is_code, may_be_code
 from truelift.encoding.binning import learn_column, learn_labels
 from truelift.encoding.features import RARE_LABEL, Binned, Encoder, Features
@@ -26,7 +26,7 @@ from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, pack, slices, unpack
 from truelift.tables.sheets import name_key
 
-_CHECKED_ROWS = 250_000
+_CHECKED_ROWS, _NEARLY_ALL = 250_000, 0.9
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,15 @@ class EncodedLog:
             return self
         return replace(self, frame=self.frame.head(_CHECKED_ROWS))
 
+    @cached_property
+    def as_events(self) -> EncodedLog:
+        """For the checks. Where nearly every amount is above zero, buying is being above their median."""
+        if AMOUNT not in self.frame.columns or self.rows.bought.mean() < _NEARLY_ALL:
+            return self
+        amount = self.frame[AMOUNT]
+        high = amount > amount.median() if amount.median() != amount.max() else amount == amount.max()
+        return replace(self, frame=self.frame.with_columns(high.cast(pl.Int8).alias(BOUGHT)))
+
     def binned(self, names: Sequence[str]) -> list[Binned]:
         """Raw columns of `frame` with their bins, leaving out any that could not be a feature."""
         learned = []
@@ -153,7 +162,9 @@ class EncodedLog:
 def _in_hash_order(frame: pl.DataFrame) -> pl.DataFrame:
     keys = unpack(frame, KEY)
     if has_repeats(keys):
-        return frame.sort(KEY, ARM, ENGAGED, BOUGHT)
+        return frame.sort(
+            name for name in (KEY, ARM, ENGAGED, BOUGHT, AMOUNT, POSITION) if name in frame.columns
+        )
     order = pl.Series(keys.argsort(), dtype=pl.UInt32)
     return pl.DataFrame([column.rechunk().gather(order) for column in frame])
 

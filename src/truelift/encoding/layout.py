@@ -9,9 +9,23 @@ import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
+from truelift.campaigns.arms import Arms, arm_keys
 from truelift.campaigns.campaign import Campaign
-from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, GIVEN, KEY, REVENUE, WEIGHT, cell_of, numbered
-from truelift.campaigns.roles import Arms, Roles, arm_keys
+from truelift.campaigns.observing import (
+    AMOUNT,
+    ARM,
+    BOUGHT,
+    ENGAGED,
+    GIVEN,
+    GUARDRAILS,
+    KEY,
+    POSITION,
+    REVENUE,
+    WEIGHT,
+    cell_of,
+    numbered,
+)
+from truelift.campaigns.roles import Roles
 from truelift.campaigns.sampling import CHANCE
 from truelift.encoding.features import BINS, Encoder, Features
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, PERSON, content_hash, first_named, identity
@@ -19,6 +33,7 @@ from truelift.feedback import InputError, quoted
 from truelift.hashing import mix, uniform
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, Shards, pack, unpack
+from truelift.tables.sheets import name_key
 from truelift.tables.table import Source
 
 
@@ -34,6 +49,7 @@ class Layout:
         crowds: Set where the log holds copies. Rows with the same features are then one person whatever
             their ids, unless the hash of those features is among these.
         verbatim: Whether the id `7.0` differs from `7`, as it does in format 1.
+        controls_engage: Whether any did in the log.
     """
 
     roles: Roles
@@ -43,6 +59,12 @@ class Layout:
     seed: int
     crowds: Array | None = None
     verbatim: bool = False
+    controls_engage: bool = False
+
+    @property
+    def classic(self) -> bool:
+        """Whether it is the papers' setting: a yes-or-no outcome, separate offers and no control engaged."""
+        return not (self.roles.numeric or self.roles.dose or self.controls_engage)
 
     def at(self, as_of: str | None) -> Layout:
         """The same layout, counting ages from another column or date."""
@@ -60,9 +82,18 @@ class Layout:
         roles = self.roles
         campaign = log if isinstance(log, Campaign) else Campaign.like(log, roles, reading)
         campaign.table.find(self.at(campaign.roles.as_of).inputs, ", which the model needs")
-        for role in ("engagement", "revenue"):
+        for role in ("engagement", "revenue", "dose"):
             if bool(getattr(roles, role)) != bool(getattr(campaign.roles, role)):
                 raise InputError(f"Give the {role} column to both the model and the log, or neither.")
+        if roles.numeric != campaign.roles.numeric:
+            raise InputError(
+                f"The model's outcome is {'a number' if roles.numeric else 'yes or no'}, and this log's "
+                f"{campaign.roles.outcome!r} is not. Give the same outcome, or its --outcome-kind."
+            )
+        if list(map(name_key, roles.guardrails)) != list(map(name_key, campaign.roles.guardrails)):
+            raise InputError(
+                f"Give the log the model's --guardrail columns: {quoted(roles.guardrails) or 'none'}."
+            )
         if (roles.goal == "min") != (campaign.roles.goal == "min"):
             raise InputError(f"The model was fitted to {roles.aim}. Give the log the same --goal.")
         return campaign
@@ -70,6 +101,8 @@ class Layout:
     def arms_in(self, campaign: Campaign) -> Arms:
         """A log's arms in this layout's order. A control, or a lone offer, may go by another label."""
         ours, theirs = self.arms.offers, campaign.arms
+        if self.arms.doses:
+            return self.arms
         if len(ours) == len(theirs.offers) == 1:
             return theirs
         if sorted(arm_keys(pl.Series(ours))) != sorted(arm_keys(pl.Series(theirs.offers))):
@@ -105,7 +138,8 @@ class Layout:
             CLUSTER: first_named(cluster, user, owner),
             FOLD: first_named(cluster, owner),
         }
-        kept = [ROW, ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, *dict.fromkeys(carry), CHANCE]
+        observed = ARM, ENGAGED, BOUGHT, REVENUE, AMOUNT, POSITION, GUARDRAILS, GIVEN, WEIGHT
+        kept = [ROW, *observed, *dict.fromkeys(carry), CHANCE]
         frame = frame[[name for name in kept if name in frame.columns]]
         return frame.with_columns(*x.packed(), *pack(**units_of_row))
 

@@ -11,7 +11,19 @@ import polars as pl
 
 from truelift import means
 from truelift.arrays import Array
-from truelift.campaigns.observing import ARM, BOUGHT, ENGAGED, GIVEN, KEY, REVENUE, WEIGHT, cell_number
+from truelift.campaigns.observing import (
+    AMOUNT,
+    ARM,
+    BOUGHT,
+    ENGAGED,
+    GIVEN,
+    GUARDRAILS,
+    KEY,
+    POSITION,
+    REVENUE,
+    WEIGHT,
+    cell_number,
+)
 from truelift.encoding.features import Features, id_text, id_text_of_one
 from truelift.hashing import hash_rows, hash_text, mix
 from truelift.means import Means
@@ -31,6 +43,9 @@ class Rows:
         key: Breaks ties.
         cluster: Rows that share it share an error.
         propensity: The chance of each arm, the control first.
+        amount: A numeric outcome. `bought` is then whether the log had it above zero.
+        position: Where the row's dose lies among the arms, which are its knots.
+        guardrails: Shaped (rows, guardrails).
     """
 
     x: Features
@@ -43,6 +58,9 @@ class Rows:
     cluster: Array
     revenue: Array | None
     propensity: Array | None
+    amount: Array | None = None
+    position: Array | None = None
+    guardrails: Array | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Rows:
@@ -61,6 +79,9 @@ class Rows:
             unpack(frame, CLUSTER),
             optional(REVENUE),
             optional(PROPENSITY, GIVEN),
+            optional(AMOUNT),
+            optional(POSITION),
+            optional(GUARDRAILS),
         )
 
     def __len__(self) -> int:
@@ -91,23 +112,45 @@ class Rows:
         """Each row's chance of the arm that it was in."""
         return np.asarray(self.propensity)[np.arange(len(self)), self.arm].clip(min=1e-9)
 
+    @property
+    def outcome(self) -> Array:
+        return self.bought if self.amount is None else self.amount
+
+    def orders(self, counted: bool) -> Array:
+        """How many orders each row's amount holds: one, unless the outcome has `counted` them."""
+        return self.outcome.clip(min=1) if counted else np.ones(len(self))
+
+    def as_sent(self, by_arm: Array) -> Array:
+        """From a value in each arm, shaped (rows, arms) or (arms,), that of what each row was sent."""
+        by_arm, place = np.broadcast_to(by_arm, (len(self), by_arm.shape[-1])), np.arange(len(self))
+        if self.position is None:
+            return by_arm[place, self.arm]
+        below = self.position.astype(np.intp).clip(max=by_arm.shape[1] - 2)
+        onward = self.position - below
+        return (1 - onward) * by_arm[place, below] + onward * by_arm[place, below + 1]
+
     def observed(self) -> dict[str, Array]:
         """Each quantity, as the row showed it in its own arm."""
-        seen = dict(
-            zip(means.YES_OR_NO, (self.engaged, self.bought, self.engaged & self.bought), strict=True)
-        )
-        if self.revenue is None:
-            return seen
-        return seen | {means.REVENUE: self.revenue, means.ENGAGED_REVENUE: self.engaged * self.revenue}
+        wholes = {means.OUTCOME: self.outcome, means.REVENUE: self.revenue}
+        wholes[means.PURCHASE] = None if self.amount is None else self.bought
+        seen = {means.ENGAGED: self.engaged}
+        for name, whole in wholes.items():
+            if whole is not None:
+                seen |= {name: whole, means.ENGAGED_PART[name]: self.engaged * whole}
+        further = () if self.guardrails is None else self.guardrails.T
+        return seen | {means.guardrail(place): column for place, column in enumerate(further)}
+
+    def inverse_propensity(self, arms: int) -> Array:
+        """Shaped (rows, arms), and zero but in each row's own arm."""
+        return ((self.arm == np.arange(arms)[:, None]) / self.own_propensity).T
 
     def doubly_robust(self, predicted: Means) -> Means:
         """Unbiased scores for the means, if either the predictions or the propensities are right."""
-        observed = self.observed()
-        in_arm = self.arm == np.arange(1 + predicted.offers)[:, None]
-        weight, scores = (in_arm / self.own_propensity).T, {}
+        observed, weight, scores = self.observed(), self.inverse_propensity(1 + predicted.offers), {}
         for quantity in predicted.quantities:
             mean = predicted.by_arm(quantity)
-            scores[quantity] = mean + weight * (observed[quantity][:, None] - mean)
+            expected = mean if self.position is None else self.as_sent(mean)[:, None]
+            scores[quantity] = mean + weight * (observed[quantity][:, None] - expected)
         return Means.stack(scores)
 
 

@@ -75,7 +75,15 @@ class Survey:
         content = content_hash(Features(bins.T, encoder.ids(frame, reading)))
         crowds = None if deciding else crowds_among_copies(frame, content, roles)
         distinct = crowds is not None or pl.Series(content).n_unique() > _DISTINCT * len(frame)
-        return Layout(roles, campaign.arms, encoder, distinct, self.seed, crowds)
+        return Layout(
+            roles,
+            campaign.arms,
+            encoder,
+            distinct,
+            self.seed,
+            crowds,
+            controls_engage=campaign.controls_engage,
+        )
 
     def _fitted_rows(self, columns: list[str]) -> Shards:
         return sampling.marked(self.campaign, columns, self.seed).map(sampling.thinned)

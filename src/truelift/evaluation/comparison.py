@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any, TypeAlias
 
@@ -12,23 +13,26 @@ import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
+from truelift.campaigns.arms import Arms, arm_keys
 from truelift.campaigns.campaign import Campaign, declared
-from truelift.campaigns.roles import Arms, arm_keys
 from truelift.display import Block, Shown, percent
 from truelift.economics import Incentive
+from truelift.evaluation.areas import Areas, areas, areas_block, by_uplift
 from truelift.evaluation.contest import Contender
 from truelift.evaluation.curves import Outcome
 from truelift.evaluation.evaluator import Evaluator, Valued
 from truelift.evaluation.moments import PER_THOUSAND, Columns, Estimate, Score, plain, tabulated
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice, quoted
+from truelift.menu import Menu
 from truelift.models.auto import Auto
 from truelift.models.fitting import fit_aside
 from truelift.models.model import Model
 from truelift.policy.allocation import solve
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.candidates import Candidates, of_offer, untied
-from truelift.policy.valuation import Valuation, check_terms
+from truelift.policy.terms import check_terms
+from truelift.policy.valuation import Valuation
 from truelift.spelling import values
 from truelift.tables.shards import ROW, LocalShards, unpack
 from truelift.tables.table import Table
@@ -42,6 +46,8 @@ _MODEL, _EVERYONE = "truelift", Contender("everyone")
 class Comparison(Shown):
     """The `plans`' gains over sending nothing, and each pair's `differences` in profit: first minus second.
 
+    `areas` says how well the model's uplift, and each score, ranks the rows.
+
     Examples:
         >>> list(tl.compare(campaign, coupon, sends={"all": np.ones(4000, int)}, model=model).differences)
         [('truelift', 'all')]
@@ -49,10 +55,11 @@ class Comparison(Shown):
 
     plans: dict[str, Outcome]
     differences: dict[tuple[str, str], Estimate]
+    areas: dict[str, Areas]
 
     def to_dict(self) -> dict[str, Any]:
         gaps = [{"first": a, "second": b, "profit": gap} for (a, b), gap in self.differences.items()]
-        return plain({"plans": self.plans, "differences": gaps})
+        return plain({"plans": self.plans, "differences": gaps, "areas": self.areas})
 
     def blocks(self) -> list[Block]:
         plans = [(n, percent(o.share_sent), *(o.profit * 1000).cells()) for n, o in self.plans.items()]
@@ -60,6 +67,7 @@ class Comparison(Shown):
         return [
             Block("Held-out profit", ("", "sent", PER_THOUSAND, "95% interval"), plans),
             tabulated("Paired differences", pairs, notes=[_ASSUMED]),
+            areas_block(self.areas),
         ]
 
 
@@ -106,12 +114,20 @@ def compare(
         raise InputError(f"{quoted(odd)} needs exactly one value for each row of the log.")
     columns = [name for name in names[1:] if name not in arrays]
     table.find(columns)
-    check_terms(incentive, budget, campaign.arms.offers, campaign.roles)
+    check_terms(incentive, budget, campaign)
+    if budget and budget.guardrail_limits:
+        raise InputError(
+            "Another tool's ranking cannot keep a --limit. Give a --guardrail-cost in its place."
+        )
     model, study = fit_aside(campaign.without(columns), model, Auto(), seed, incentive, columns)
     valuation = Valuation.of(model, incentive, budget, seed)
     evaluator = Evaluator.of(ScoredLog.of(model, study, valuation), valuation)
     log, valuation, limits, cutoffs = evaluator.log, evaluator.valuation, evaluator.limits, evaluator.cutoffs
-    rivals, ranking, pairs = _Rivals(model.layout.arms, arrays), model.ranking, [*combinations(names, 2)]
+    rivals, ranking, pairs = (
+        _Rivals(model.layout.arms, valuation.menu, arrays),
+        model.ranking,
+        [*combinations(names, 2)],
+    )
     by_score = {name: rivals.ranked(evaluator.sample, name, limits) for name in scores}
 
     def earned(batch: Batch) -> Columns:
@@ -137,7 +153,8 @@ def compare(
         gap = Score("difference", pair)
         return moments.gain(gap, steps["profit"].either_way, gap if _MODEL in pair else None)
 
-    return Comparison(plans, {pair: difference(pair) for pair in pairs})
+    scorers = {_MODEL: by_uplift} | {name: partial(rivals.scores, name) for name in scores}
+    return Comparison(plans, {pair: difference(pair) for pair in pairs}, areas(evaluator, scorers))
 
 
 def _in_row_order(name: str, given: Any, table: Table) -> pl.Series:
@@ -155,6 +172,7 @@ class _Rivals:
     """Outside scores and decisions, from `arrays` or else from the log's columns."""
 
     arms: Arms
+    menu: Menu
     arrays: dict[str, pl.Series]
 
     def _column(self, batch: Batch, name: str) -> pl.Series:
@@ -162,15 +180,16 @@ class _Rivals:
             return self.arrays[name].gather(unpack(batch.frame, ROW) - 1)
         return batch.frame[name]
 
-    def _scores(self, batch: Batch, name: str) -> Array:
+    def scores(self, name: str, valued: Valued) -> Array:
+        batch = valued.batch
         return values.numbers(self._column(batch, name), batch.reading).fill_null(-np.inf).to_numpy()
 
     def ranked(self, sample: Valued, name: str, limits: Limits) -> Callable[[Valued], Array]:
         """Decides by a score. A row gains its rank in the sample, and gets the model's choice of offer."""
-        ladder, least = np.unique(self._scores(sample.batch, name)), -np.inf if limits.shared else 0.0
+        ladder, least = np.unique(self.scores(name, sample)), -np.inf if limits.shared else 0.0
 
         def candidates(valued: Valued) -> tuple[Candidates, Array]:
-            score, rows, money = self._scores(valued.batch, name), valued.prospects, valued.expected
+            score, rows, money = self.scores(name, valued), valued.prospects, valued.expected
             rank = np.where(score > least, 1 + ladder.searchsorted(score), 0)
             gain = untied(rank[:, None], rows.key, valued.valuation.seed)
             offer = money.profit.argmax(axis=1) + 1
@@ -191,12 +210,16 @@ class _Rivals:
         return decide
 
     def as_given(self, batch: Batch, name: str) -> Array:
-        column = self._column(batch, name)
-        plain_words = {"": 0, "0": 0} | ({"1": 1} if len(self.arms.offers) == 1 else {})
-        offer = self.arms.numbers(column).fill_null(
-            arm_keys(column).replace_strict(plain_words, default=None)
-        )
+        column, offers = self._column(batch, name), list(self.menu.offers)
+        named = column
+        if doses := self.arms.doses:  # A blank is no send.
+            given = doses.read(values.text(column).fill_null(self.arms.control), batch.reading)
+            named = pl.Series(column.name, map(doses.label, given), pl.String)
+        plain_words = {"": 0, "0": 0} | ({"1": 1} if len(offers) == 1 else {})
+        offer = Arms(self.arms.control, offers).numbers(named)
+        offer = offer.fill_null(arm_keys(named).replace_strict(plain_words, default=None))
         if offer.has_nulls():
-            fix = f"Write no, or one of {quoted(self.arms.offers, 20)}."
+            fix = f"Write no, or one of {quoted(offers, 40)}."
+            fix += " Other doses must be named with --offer." * bool(doses)
             values.refuse_values(column, column.filter(offer.is_null()).unique(), "decisions", fix)
         return offer.to_numpy()

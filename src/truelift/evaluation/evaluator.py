@@ -8,13 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
+from truelift.accounts import Money, amount_in
 from truelift.arrays import Array
-from truelift.economics import Money
 from truelift.encoding.rows import FOLDS
 from truelift.evaluation.moments import Columns, Score, Steps
 from truelift.evaluation.scored import Batch, ScoredLog
-from truelift.five_strata import Chances
-from truelift.means import Means
+from truelift.means import OUTCOME, YES_OR_NO, Means, guardrail
 from truelift.models.model import Ranking
 from truelift.policy.allocation import Cutoff, decide, solve
 from truelift.policy.budget import Limits
@@ -76,7 +75,7 @@ class Valued:
 
     def money(self, means: Means) -> Money:
         """What other means of these rows are worth, with no correction to their payouts."""
-        return self.valuation.incentive.money(means, self.valuation.offers, self.prospects.amounts)
+        return self.valuation.accounts.money(means, self.prospects.amounts)
 
     def candidates(self, ranking: Ranking) -> Candidates:
         sends, *views = (
@@ -88,11 +87,28 @@ class Valued:
     @cached_property
     def scores(self) -> dict[str, Array]:
         """Each metric's doubly robust scores, shaped (rows, offers). Rows without overlap gain nothing."""
-        means, money = self.batch.scores, self.money(self.batch.scores)
-        waste = self.valuation.incentive.waste(means, self.valuation.offers, self.prospects.amounts)
-        metrics = {"profit": money.profit, "spend": money.spend, "conversions": means.uplift, "waste": waste}
+        means, accounts, amounts = self.batch.scores, self.valuation.accounts, self.prospects.amounts
+        money = accounts.money(means, amounts, paid=self._payout_scores() if accounts.by_order else None)
+        waste, uplift = (
+            accounts.waste(means, self.prospects.means, amounts),
+            accounts.menu.effect(means, OUTCOME),
+        )
+        metrics = {"profit": money.profit, "spend": money.spend, "conversions": uplift, "waste": waste}
+        for place, name in enumerate(accounts.menu.guardrails):
+            metrics[guardrail(place)] = accounts.harm(means, name)
         supported = self.batch.supported[:, None].astype(float)
         return {"sent": np.ones_like(waste)} | {name: table * supported for name, table in metrics.items()}
+
+    def _payout_scores(self) -> Array:
+        """For a payout that depends on each order's size, shaped (1 + offers, rows)."""
+        accounts, rows, predicted = self.valuation.accounts, self.batch.rows, self.prospects.means
+        as_sent = np.array([rows.as_sent(predicted.by_arm(quantity)) for quantity in predicted.quantities])
+        in_own_arm = replace(predicted, values=np.broadcast_to(as_sent.T[:, None], predicted.values.shape))
+        expected, own = (accounts.payouts(means, {}) for means in (predicted, in_own_arm))
+        redeemed = rows.bought & (rows.engaged | (not accounts.menu.engagement))
+        amount, orders = rows.observed()[amount_in(predicted)], rows.orders(accounts.menu.counts_orders)
+        paid = redeemed * np.array([accounts.discount(cost, amount, orders) for cost in accounts.costs])
+        return expected + accounts.menu.by_arm(rows.inverse_propensity(1 + predicted.offers)).T * (paid - own)
 
     def earned(self, plan: Hashable, offer: Array, *metrics: str) -> Columns:
         """The scores of a plan's decisions, for these metrics or else for all."""
@@ -169,39 +185,59 @@ class Evaluator:
 
     @cached_property
     def steps(self) -> dict[str, Steps]:
-        """For each metric, how far one more of the rarer outcome would move its total."""
-        rows, compared = self.log.sample.rows, self.log.sample.supported
-        spread = self.log.model.order_spread if self.valuation.incentive.uses_revenue else 1.0
-        purchase = self.sample.money(surely(self.sample.prospects.means, p11=1, spread=spread))
-        buying_is_rare = np.average(rows.bought, weights=rows.weight * compared) < 0.5
+        """For each metric, how far one more of the rarer outcome, or one more large amount, moves its total."""
+        sample, accounts = self.log.sample, self.valuation.accounts
+        rows, compared, predicted = sample.rows, sample.supported, sample.predicted
+        size, spread = 1.0, self.log.model.order_spread if accounts.uses_amounts else 1.0
+        buying_is_rare = predicted.numeric or np.average(rows.bought, weights=rows.weight * compared) < 0.5
+        if predicted.numeric:
+            size, spread = _surprise(sample, OUTCOME, np.sign(rows.outcome.sum()))
+        purchase = self.sample.money(one_purchase(predicted, size, 1.0 if predicted.numeric else spread))
         rarer = compared & (rows.bought == buying_is_rare)
         people = np.average(rows.weight, weights=rarer if rarer.any() else compared)
-        propensity = np.where(compared, np.asarray(rows.propensity).T, np.inf)
+        inverse = accounts.menu.by_arm(compared[:, None] / np.asarray(rows.propensity).clip(min=1e-9)).T
 
         def in_each_arm(worth: Array | float) -> tuple[float, float]:
             """What one event adds among the controls, and under the offer where it adds most."""
-            totals = ((np.transpose(worth) / arms).sum(axis=1) for arms in (propensity[:1], propensity[1:]))
+            totals = ((abs(np.transpose(worth)) * arms).sum(axis=1) for arms in (inverse[:1], inverse[1:]))
             control, offer = (people * total.max() / compared.sum() for total in totals)
             return float(control), float(offer)
 
         def moves(worth: Array | float) -> Steps:
             steps = Steps(*in_each_arm(worth))
-            return steps if buying_is_rare else steps.reversed
+            return steps if buying_is_rare and size > 0 else steps.reversed
 
-        profit, paid = moves(purchase.gross), in_each_arm(purchase.payout)[1]
+        profit, paid, harms = moves(purchase.gross), in_each_arm(purchase.payout)[1], {}
+        for place, name in enumerate(accounts.menu.guardrails):
+            harm = harms[guardrail(place)] = Steps(*in_each_arm(_surprise(sample, guardrail(place), 1)[0]))
+            cost = accounts.incentive.guardrail_costs.get(name, 0.0)
+            profit = Steps(max(profit.down, cost * harm.up), max(profit.up, cost * harm.down))
         return {
             "profit": Steps(max(profit.down, paid), profit.up, spread),
             "spend": Steps(0.0, paid),
-            "conversions": moves(1.0),
+            "conversions": moves(size)._replace(spread=spread if predicted.numeric else 1.0),
             "waste": Steps(paid, moves(purchase.payout).down),
-        }
+        } | harms
 
 
-def surely(
-    predicted: Means, *, mu0: int = 0, p01: int = 0, p10: int = 0, p11: int = 0, spread: float = 1.0
-) -> Means:
-    """The means if each row's `Chances` were these. Its order is `spread` times the one predicted."""
-    sent = (np.full((1, predicted.offers), chance) for chance in (p01, p10, p11))
-    one_row = Chances(np.full((1, 1), mu0), *sent).means()
-    values = np.broadcast_to(one_row.values, (len(predicted), *one_row.values.shape[1:]))
-    return replace(one_row, values=values).with_orders_of(predicted, spread)
+def _surprise(batch: Batch, quantity: str, side: float) -> tuple[float, float]:
+    """The residual on one `side` that a unit of the quantity typically belongs to, and that over their mean.
+
+    With none to go by, as for an event that never happened, it is 1.
+    """
+    residual = batch.rows.observed()[quantity] - batch.rows.as_sent(batch.predicted.by_arm(quantity))
+    if not len(large := abs(residual[residual * side > 1e-9])):
+        return 1.0, 1.0
+    size = float(large @ large / large.sum())
+    return side * size, size / float(large.mean())
+
+
+def one_purchase(predicted: Means, size: float = 1.0, spread: float = 1.0) -> Means:
+    """The means if each row engaged and bought when sent an offer, and did nothing otherwise.
+
+    A numeric outcome is then `size`, and an order is `spread` times the one predicted.
+    """
+    sent = np.broadcast_to(np.arange(1 + predicted.offers) > 0, predicted.values.shape[:2])
+    means = Means.stack(dict.fromkeys(YES_OR_NO, sent))
+    means = (means.with_sizes(size, size) if predicted.numeric else means).with_orders_of(predicted, spread)
+    return means.adding({name: 0 * sent for name in predicted.quantities if name not in means.quantities})

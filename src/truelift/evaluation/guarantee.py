@@ -7,7 +7,7 @@ import math
 import numpy as np
 import polars as pl
 
-from truelift.evaluation.evaluator import Evaluator, Valued, surely
+from truelift.evaluation.evaluator import Evaluator, Valued, one_purchase
 from truelift.evaluation.moments import Columns, Score
 from truelift.evaluation.scored import Batch
 
@@ -21,14 +21,16 @@ def empirical_bernstein(mean: float, variance: float, span: float, n: int, risk:
 
 
 def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None:
-    """None where an amount is a share of the order, which has no limit, or the rows are weighted.
+    """Only for unweighted rows, separate offers, and a profit that a yes-or-no outcome alone settles.
 
     The rows of a fold are independent given the other folds, so each fold is bounded with its part
     of the risk. The span is what the amounts and the propensities allow, not what was observed.
     """
     log, valuation, cutoffs = evaluator.log, evaluator.valuation, evaluator.cutoffs
     ranking, reading, profit = log.model.ranking, log.reading, Score("profit", "plan")
-    if valuation.incentive.uses_revenue or log.reweighting or log.campaign.roles.weight:
+    accounts, roles = valuation.accounts, log.campaign.roles
+    unbounded = accounts.uses_amounts or roles.numeric or accounts.incentive.guardrail_costs
+    if unbounded or accounts.names_control or roles.dose or log.reweighting or roles.weight:
         return None
 
     def earned(batch: Batch) -> Columns:
@@ -37,8 +39,8 @@ def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None
 
     def widest(frame: pl.DataFrame) -> float:
         valued = Valued(Batch(frame, reading), valuation)
-        purchase, rows = valued.money(surely(valued.prospects.means, p11=1)), valued.batch.rows
-        propensity = np.asarray(rows.propensity)
+        purchase, rows = valued.money(one_purchase(valued.prospects.means)), valued.batch.rows
+        propensity = valuation.menu.by_arm(np.asarray(rows.propensity))
         span = 2 * (purchase.gross + purchase.spend) / np.minimum(propensity[:, :1], propensity[:, 1:])
         spans = pl.DataFrame({"fold": rows.fold, "cluster": rows.cluster, "span": span.max(axis=1)})
         return float(spans.group_by("fold", "cluster").sum()["span"].to_numpy().max(initial=0))

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from scipy.special import chdtrc
 
+from truelift.accounts import Money
 from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.display import figure
-from truelift.economics import Money
 from truelift.encoding.features import Features
 from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.scored import Batch, ScoredLog

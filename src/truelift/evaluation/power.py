@@ -123,7 +123,7 @@ def power(
 
 
 def _amounts(incentive: Incentive) -> tuple[float, float]:
-    margin, cost = incentive.margin, incentive.cost
+    margin, cost = incentive.margin, incentive.cost or 0.0
     if not (isinstance(margin, int | float) and isinstance(cost, int | float) and margin):
         raise InputError("There is no table here, so give --margin (above zero) and --cost as plain numbers.")
     return margin, cost

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from truelift.campaigns.campaign import Campaign
+from truelift.campaigns.roles import Roles
 from truelift.display import Block, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.contest import GAIN, LEFT_OUT, PLAN, RANKED, UNLIMITED, Contender, Contest, Mix
@@ -17,6 +18,7 @@ from truelift.evaluation.guarantee import profit_lower_bound
 from truelift.evaluation.moments import PER_THOUSAND, Estimate, Score, plain, tabulated
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import counted
+from truelift.means import guardrail
 from truelift.models.model import Model
 from truelift.models.study import Study
 from truelift.policy.budget import Budget
@@ -49,7 +51,7 @@ class Evaluation(Shown):
         baselines: For each other plan, this plan's profit minus that one's.
         best_single_offer: Of several offers, the one that does best alone.
         unlimited: The plan with no shared budget, where profit should peak.
-        blanket: Sending each offer to everyone.
+        blanket: Sending each offer, or each dose, to everyone.
         rows: The rows that can compare the arms. With weights, this and `left_out` count people.
         left_out: The rows that had almost no chance of one of the arms. They count as gaining nothing.
         share_unsupported: The share of all rows that are both sent to and left out.
@@ -107,7 +109,17 @@ class Evaluation(Shown):
 
     @property
     def conversions(self) -> Estimate:
+        """The extra outcome, in its own units."""
         return self.plan.conversions
+
+    @property
+    def guardrails(self) -> dict[str, Estimate]:
+        """What the plan adds to each guardrail."""
+        return {name: self.plan.metrics[guardrail(place)] for place, name in enumerate(self.roles.guardrails)}
+
+    @property
+    def roles(self) -> Roles:
+        return self.evaluator.log.campaign.roles
 
     @property
     def share_sent(self) -> float:
@@ -125,10 +137,13 @@ class Evaluation(Shown):
             "share_unsupported": self.share_unsupported,
             "peak": self.unlimited.to_dict(),
             "curve": plain(self.curves["plan"]),
+            "guardrails": plain(self.guardrails),
+            "everyone": plain(self.blanket),
         }
 
     def blocks(self) -> list[Block]:
-        figures = {"Profit": self.profit, "Spend": self.spend, "Extra conversions": self.conversions}
+        figures = {"Profit": self.profit, "Spend": self.spend, self.roles.gained: self.conversions}
+        figures |= {f"Extra {name}": harm for name, harm in self.guardrails.items()}
         notes = []
         if self.profit_lower_bound is not None and self.share_sent:
             bound = figure(1000 * self.profit_lower_bound)
@@ -139,7 +154,7 @@ class Evaluation(Shown):
                 f"alone: {percent(self.share_sent - self.share_unsupported)} of all rows."
             )
         judged = counted(self.rows + self.left_out, "held-out row")
-        aim, control = self.evaluator.log.campaign.roles.aim, self.evaluator.log.campaign.arms.control
+        aim, control = self.roles.aim, self.evaluator.log.campaign.arms.control
         title = f"Sending to {self.share_sent:.1%}, judged on {judged}"
         return [
             Block(f"{_VERDICTS[self.verdict]} The aim is to {aim}, and the control is {control!r}."),
@@ -152,7 +167,9 @@ class Evaluation(Shown):
         return tabulated("How much more this plan earns than", named, scale, unit)
 
     def baseline_name(self, name: str) -> str:
-        label = BASELINES[name]
+        label = BASELINES[name].replace("offer", "dose" if self.roles.dose else "offer")
+        if name == "purchase_probability" and self.roles.numeric:
+            label = f"sending to the highest {self.roles.outcome}"
         if name in RANKED and self.evaluator.valuation.budget.spend is not None:
             label = f"{label.removesuffix(' alone')} per unit of spend"
         if self.baselines[name].low == self.baselines[name].high == 0 and self.share_sent:
@@ -193,7 +210,7 @@ def evaluate(
 
 def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
-    log, offers, steps = evaluator.log, evaluator.log.model.offers, evaluator.steps
+    log, offers, steps = evaluator.log, evaluator.valuation.offers, evaluator.steps
     mix = mix or Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
     contest = Contest.of(evaluator, mix)
     moments = log.moments(contest.columns)
@@ -204,7 +221,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     chosen_freely = {Score("profit", PLAN): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
     learned = Score(GAIN, random) if mix.limited else chosen_freely
     profit = moments.gain(Score("profit", PLAN), steps["profit"], learned)
-    blanket = {offer: Contender("everyone", a) for a, offer in enumerate(offers)}
+    blanket = [Outcome.read(moments, Contender("everyone", a), steps) for a in range(len(offers))]
     people = round(log.campaign.people)
     left_out = round(people * moments.mean(LEFT_OUT).estimate)
     return Evaluation(
@@ -212,7 +229,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
         baselines=contest.baselines(moments, steps["profit"]),
         best_single_offer=None if single is None else offers[single],
         unlimited=Outcome.read(moments, UNLIMITED, steps, everyone),
-        blanket={offer: Outcome.read(moments, blanket[offer], steps) for offer in sorted(offers)},
+        blanket=evaluator.valuation.menu.in_order(blanket),
         rows=people - left_out,
         left_out=left_out,
         share_unsupported=moments.mean(Score("sent", LEFT_OUT)).estimate,

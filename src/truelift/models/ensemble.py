@@ -10,13 +10,14 @@ import numpy as np
 
 from truelift.arrays import Array, compiled
 from truelift.encoding.features import Features
-from truelift.means import YES_OR_NO, Means
+from truelift.means import Means
 from truelift.models.engine.groups import Groups
 from truelift.models.engine.oblivious import GROUPS, ObliviousTrees
 from truelift.models.engine.priors import ID_RANK
 from truelift.models.engine.problem import Head, loadings
 from truelift.models.engine.shapes import BINS
 from truelift.models.engine.stages import Scale, Stages
+from truelift.models.folds import Predictor
 from truelift.models.functions import Functions
 from truelift.models.response import Response, by_offer
 
@@ -65,10 +66,11 @@ class Ensemble:
 class Average:
     """The mean of several fits to the same rows."""
 
-    members: list[Ensemble | Response]
+    members: list[Predictor]
 
     def predict(self, x: Features) -> Means:
-        return Means(YES_OR_NO, np.mean([member.predict(x).values for member in self.members], axis=0))
+        fits = [member.predict(x) for member in self.members]
+        return Means(fits[0].quantities, np.mean([fit.values for fit in fits], axis=0))
 
 
 @compiled

@@ -17,11 +17,12 @@ from truelift.encoding.rows import Rows
 from truelift.feedback import InputError
 from truelift.five_strata import Chances
 from truelift.means import YES_OR_NO, Means
-from truelift.models.folds import Fitted, in_chunks
+from truelift.models.fold import Fold
+from truelift.models.folds import Fitted, Predictor, in_chunks
 from truelift.models.foreign import Learner
 from truelift.models.learners import regress
 from truelift.models.method import Method
-from truelift.models.model import Fold, Predictor, Ranking
+from truelift.models.model import Ranking
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class CFIPS(CFOR):
 
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
         chances = np.asarray(rows.propensity)
-        rows = replace(rows, revenue=None, propensity=chances.clip(min=self.floor * chances.mean(axis=0)))
+        rows = replace(rows, propensity=chances.clip(min=self.floor * chances.mean(axis=0)))
         scores = Chances.of(rows.doubly_robust(self.imputed(rows, layout, rng)))
         targets = np.hstack([scores.mu0, scores.uplift, scores.p10, scores.p11])
         return FromScores(

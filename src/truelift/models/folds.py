@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import progress
 from truelift.hashing import uniform
+from truelift.means import Means
 from truelift.models.engine.priors import INNER_FOLDS, TWO_FOLD_ROWS
 from truelift.threads import cores, in_parallel, in_worker
 
@@ -23,6 +24,11 @@ _CHUNK = 16_384  # Rows whose predictions stay in the processor's cache.
 _THREADED_ROWS = 20_000  # On fewer, threads would only wait for each other's turn at the interpreter.
 
 
+class Predictor(Protocol):
+    def predict(self, x: Features) -> Means:
+        """Valid means for every row."""
+
+
 def seeded(*seeds: int) -> np.random.Generator:
     return np.random.default_rng([seed % 2**64 for seed in seeds])
 
@@ -31,10 +37,17 @@ def cross_fit(
     learn: Callable[[Rows, Layout, np.random.Generator], T], rows: Rows, layout: Layout, label: str
 ) -> list[T]:
     """For each fold, what `learn` makes of the other folds."""
+    return without_each_fold(lambda _, training, rng: learn(training, layout, rng), rows, layout, label)
+
+
+def without_each_fold(
+    learn: Callable[[int, Rows, np.random.Generator], T], rows: Rows, layout: Layout, label: str
+) -> list[T]:
+    """The same, for work that must know which fold is left out."""
     with progress(label, FOLDS) as step:
 
         def without(fold: int) -> T:
-            learned = learn(rows[rows.fold != fold], layout, seeded(layout.seed, fold))
+            learned = learn(fold, rows[rows.fold != fold], seeded(layout.seed, fold))
             step(1)
             return learned
 
@@ -49,11 +62,24 @@ def inner_folds(rows: Rows, layout: Layout, rng: np.random.Generator) -> list[Ar
     return [inner == fold for fold in range(count)]
 
 
+def cross_predicted(fit_without: Callable[[Array], Array], folds: Sequence[Array]) -> Array:
+    """`fit_without` gives its predictions for the rows of one inner fold, along its last axis."""
+    places = np.concatenate([np.flatnonzero(fold) for fold in folds])
+    return np.concatenate([fit_without(fold) for fold in folds], -1).take(places.argsort(), -1)
+
+
 def in_chunks(predict: Fitted, x: Features) -> Array:
     if len(x) <= _CHUNK:
         return predict(x)
     chunks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
     return np.concatenate([*map(predict, chunks)] if in_worker() else in_parallel(predict, chunks))
+
+
+def predicted(predictor: Predictor, x: Features) -> Means:
+    """For any number of rows."""
+    return Means(
+        predictor.predict(x[:1]).quantities, in_chunks(lambda some: predictor.predict(some).values, x)
+    )
 
 
 def by_fold(fits: Sequence[Fitted], rows: Rows) -> Array:

@@ -11,9 +11,11 @@ import numpy as np
 from truelift.campaigns.campaign import Campaign
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
-from truelift.feedback import notice
-from truelift.models.folds import cross_fit
-from truelift.models.model import Model, Predictor, Ranking, with_orders
+from truelift.feedback import InputError, notice
+from truelift.models.fold import completed
+from truelift.models.folds import Predictor, cross_fit
+from truelift.models.model import Model, Ranking
+from truelift.models.orders import order_sizes, order_spread
 from truelift.models.params import Params
 from truelift.models.payouts import Payouts
 from truelift.models.study import Study
@@ -29,6 +31,7 @@ class Method(Params, ABC):
     name: ClassVar[str]
     ranking: ClassVar[Ranking] = "profit"
     needs_propensity: ClassVar[bool] = False
+    classic_only: ClassVar[bool] = True
 
     @abstractmethod
     def learn(self, rows: Rows, layout: Layout, rng: np.random.Generator) -> Predictor:
@@ -46,22 +49,24 @@ class Method(Params, ABC):
         """One fit for each fold, and what the held-out rows then say of them."""
         rows = study.training_rows(with_propensity=self.needs_propensity)
         campaign, layout = study.log.campaign, study.log.layout
+        if self.classic_only and not layout.classic:
+            raise InputError(
+                f"--method {self.name!r} is for a yes-or-no outcome, separate offers and controls who do not "
+                "engage, as in its paper. Leave it out, to use the default."
+            )
         if len(rows) < len(campaign):
             notice(
                 f"Fitting on {len(rows):,} of {len(campaign):,} rows: the rarer combinations of arm, "
                 "engagement and purchase are kept whole, and the rest are sampled and weighted."
             )
-        folds = with_orders(self.learn_folds(rows, layout), rows, layout)
-        model = Model(self.name, self.ranking, layout, folds, campaign.arm_rows, _order_spread(rows))
+        folds = completed(self.learn_folds(rows, layout), rows, layout)
+        model = Model(self.name, self.ranking, layout, folds, campaign.arm_rows, 1.0)
         some = rows[:_HELD_OUT_ROWS]  # They are in the order of a hash.
         held_out = model.held_out(some)
         return replace(
             model,
-            payouts=Payouts.learn(some, held_out, model.predict),
+            order_spread=order_spread(rows, some, held_out),
+            order_sizes=order_sizes(some, held_out, layout),
+            payouts=Payouts.learn(some, held_out, model.predict, layout),
             watermark=Watermark.of(layout.encoder, rows, some, held_out),
         )
-
-
-def _order_spread(rows: Rows) -> float:
-    orders = np.ones(1) if rows.revenue is None else rows.revenue[rows.bought]
-    return float((orders**2).mean() / orders.mean() ** 2) if orders.mean() else 1.0

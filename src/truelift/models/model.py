@@ -6,7 +6,7 @@ import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
@@ -17,41 +17,21 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, counted, expect, quoted
 from truelift.files import PathLike
-from truelift.means import BY_ORDER, ENGAGED_PART, YES_OR_NO, Means
-from truelift.models.folds import Fitted, by_fold, cross_fit, in_chunks
-from truelift.models.orders import OrderValues
+from truelift.means import (
+    ENGAGED,
+    ENGAGED_PART,
+    Means,
+)
+from truelift.models.fold import Fold, quantities_of
+from truelift.models.folds import Fitted, by_fold, in_chunks
 from truelift.models.payouts import Payouts
 from truelift.models.unlearned import Unlearned
 from truelift.models.watermark import Watermark
+from truelift.order_sizes import OrderSizes
 from truelift.spelling import ages
 from truelift.storage import archive
 
 Ranking = Literal["profit", "uplift", "purchase"]
-
-
-class Predictor(Protocol):
-    def predict(self, x: Features) -> Means:
-        """Valid means for every row."""
-
-
-@dataclass(frozen=True)
-class Fold:
-    """What was learned without one fold of the log."""
-
-    predictor: Predictor
-    orders: OrderValues | None = None
-
-    def __call__(self, x: Features) -> Array:
-        """The values of `Means`."""
-        means = self.predictor.predict(x)
-        return (means.with_orders(*self.orders(x)) if self.orders else means).values
-
-
-def with_orders(predictors: Sequence[Predictor], rows: Rows, layout: Layout) -> list[Fold]:
-    """Each fold's predictor and, where the log has revenue, its order values."""
-    if rows.revenue is None:
-        return list(map(Fold, predictors))
-    return list(map(Fold, predictors, cross_fit(OrderValues.learn, rows, layout, "Learning order values")))
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +45,7 @@ class Model(Shown):
         order_spread: The mean square of an order's value over the square of its mean.
         payouts: Corrects a plan's spend. A format 1 file has none.
         watermark: Recognises the log after an edit. A format 1 file has none.
+        order_sizes: How discounted orders vary, for a coupon with a cap or a minimum order.
 
     Examples:
         >>> model.offers, "channel" in model.features
@@ -79,16 +60,17 @@ class Model(Shown):
     order_spread: float
     payouts: Payouts | None = None
     watermark: Watermark | None = None
+    order_sizes: OrderSizes | None = None
 
     @property
     def offers(self) -> list[str]:
-        """The offers' labels, in the order of the predictions' columns."""
+        """The offers' labels, in the order of the predictions' columns. With doses, those of the knots."""
         return self.layout.arms.offers
 
-    @property
+    @cached_property
     def quantities(self) -> tuple[str, ...]:
         """What it predicts in each arm."""
-        return (*YES_OR_NO, *BY_ORDER) if self.layout.roles.revenue else YES_OR_NO
+        return quantities_of(self.layout)
 
     @property
     def features(self) -> list[str]:
@@ -144,9 +126,8 @@ class Model(Shown):
         An engaged part and the rest are rounded apart, so that neither goes below zero.
         """
         means = Means(self.quantities, values)
-        pairs = [
-            (means.by_arm(q), means.by_arm(ENGAGED_PART[q])) for q in self.quantities if q in ENGAGED_PART
-        ]
+        parts = {ENGAGED: means.redeemed, **ENGAGED_PART}
+        pairs = [(means.by_arm(q), means.by_arm(parts[q])) for q in self.quantities if q in parts]
         for whole, part in pairs:
             whole -= part
         bits = values.view(np.uint64)
@@ -161,13 +142,17 @@ class Model(Shown):
         archive.write(path, "model", self)
 
     def blocks(self) -> list[Block]:
-        arms = self.layout.arms
+        arms, roles = self.layout.arms, self.layout.roles
+        offers = f"Offers: {quoted(sorted(arms.offers), 20)}"
+        if arms.doses:
+            offers = f"Doses: {arms.offers[0]} to {arms.offers[-1]}"
         return [
             Block(
                 f"Model {self.method!r}, fitted on {counted(sum(self.arm_rows))}",
                 notes=[
-                    f"Offers: {quoted(sorted(arms.offers), 20)}, against the control {arms.control!r}",
-                    f"Aim: to {self.layout.roles.aim}",
+                    f"{offers}, against the control {arms.control!r}",
+                    f"Aim: to {roles.aim}{', read as a number' * roles.numeric}",
+                    *([f"Guardrails: {quoted(roles.guardrails, 20)}"] if roles.guardrails else []),
                     f"Features: {quoted(self.features, 60) or 'none'}",
                 ],
             )

@@ -16,10 +16,8 @@ from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.five_strata import Chances
 from truelift.hashing import uniform
-from truelift.means import YES_OR_NO, Means
 from truelift.models.engine.priors import EFFORTS
-from truelift.models.folds import in_chunks
-from truelift.models.model import Predictor
+from truelift.models.folds import Predictor, predicted
 from truelift.models.neural import gradients
 from truelift.models.neural.methods import ArmNetworks
 from truelift.models.neural.variational import LEAST_ROWS, Trainer
@@ -57,7 +55,7 @@ def _network_wins(rows: Rows, layout: Layout, rng: np.random.Generator) -> bool:
 
 def _log_likelihood(model: Predictor, rows: Rows) -> Array:
     """Of what each row did, in its own arm."""
-    p = Chances.of(Means(YES_OR_NO, in_chunks(lambda x: model.predict(x).values, rows.x)))
+    p = Chances.of(predicted(model, rows.x))
     unsent = np.hstack([1 - p.mu0, p.mu0, np.zeros((len(p), 2))])
     sent = np.stack([1 - p.p01 - p.engagement, p.p01, p.p10, p.p11], axis=2).reshape(len(p), -1)
     return np.log(np.hstack([unsent, sent])[np.arange(len(p)), rows.cell].clip(min=1e-6))

@@ -8,16 +8,17 @@ then by the chance of a payout, and keep only each group's totals.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
 from truelift.arrays import Array
 from truelift.encoding.features import Features
+from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.hashing import uniform
-from truelift.means import OUTCOME, REVENUE, Means
+from truelift.means import ENGAGED, OUTCOME, REVENUE, Means
 
 _PAYOUTS_A_BAND, _MOST_BANDS, _PARTS = 8, 60, 3
 _PLACED_ROWS = 20_000
@@ -45,7 +46,12 @@ class PayoutTable:
 
     @classmethod
     def learn(
-        cls, rows: Rows, paid: Array, held_out: tuple[Array, Array], final: tuple[Array, Array]
+        cls,
+        rows: Rows,
+        paid: Array,
+        expected: Array,
+        held_out: tuple[Array, Array],
+        final: tuple[Array, Array],
     ) -> PayoutTable:
         """`held_out` is the gain and the payout predicted for each row; `final` is the same for the first
         rows, by the mean of the folds. Each fold is ranked by itself, and new rows by the final model."""
@@ -55,10 +61,10 @@ class PayoutTable:
             group[members] = _groups(axes[:, members], *_cuts(axes[:, members], bands))
         return_cuts, payout_cuts = _cuts(_axes(*final, rows.key[: len(final[0])]), bands)
 
-        residual, paid = rows.weight * (paid - held_out[1]), rows.weight * paid
+        residual, paid = rows.weight * (paid - expected), rows.weight * paid
         by_cluster = np.bincount(rows.cluster_number, residual)
         design_effect = max(1.0, by_cluster @ by_cluster / (residual @ residual + 1e-300))
-        totals = rows.weight * held_out[1], paid, design_effect * residual**2
+        totals = rows.weight * expected, paid, design_effect * residual**2
         expected, observed, variance = (np.bincount(group, total, bands * _PARTS) for total in totals)
         payout = float(paid @ paid / abs(paid).sum()) if paid.any() else 0.0
         return cls(return_cuts, payout_cuts, expected, observed, variance, payout)
@@ -94,23 +100,36 @@ def _groups(axes: Array, return_cuts: Array, payout_cuts: Array) -> Array:
 
 @dataclass(frozen=True)
 class Payouts:
-    """A table for each offer, each kind of margin and each kind of cost."""
+    """A table for each offer, each kind of margin and each kind of cost.
+
+    Where the control may be paid too, it has tables of its own, in which its rows are grouped as each offer's.
+    """
 
     tables: dict[str, PayoutTable]
 
     @classmethod
-    def learn(cls, rows: Rows, held_out: Means, predict: Callable[[Features], Means]) -> Payouts:
+    def learn(
+        cls, rows: Rows, held_out: Means, predict: Callable[[Features], Means], layout: Layout
+    ) -> Payouts:
         tables = {}
         margins = [quantity for quantity in (OUTCOME, REVENUE) if quantity in held_out.quantities]
-        costs = [quantity for quantity in held_out.quantities if quantity not in margins]
-        for a in range(held_out.offers):
-            members = np.flatnonzero(rows.arm == a + 1)
-            sent, by_fold, final = rows[members], held_out[members], predict(rows.x[members[:_PLACED_ROWS]])
-            for margin, cost in product(margins, costs):
-                predictions = ((means.gain(margin, a), means.gain(cost, a)) for means in (by_fold, final))
-                tables[f"{a} {margin} {cost}"] = PayoutTable.learn(sent, sent.observed()[cost], *predictions)
+        costs = [quantity for quantity in held_out.quantities if quantity.startswith(ENGAGED)]
+        if not layout.roles.engagement:
+            rows, held_out = replace(rows, engaged=np.ones(len(rows), bool)), held_out.applied()
+        paid_arms = 1 + held_out.offers
+        for arm in range(0 if layout.controls_engage or not layout.roles.engagement else 1, paid_arms):
+            members = np.flatnonzero(rows.arm == arm)
+            some, by_fold, final = rows[members], held_out[members], predict(rows.x[members[:_PLACED_ROWS]])
+            for a, margin, cost in product([arm - 1] if arm else range(held_out.offers), margins, costs):
+                axes = ((means.gain(margin, a), means.sent(cost)[:, a]) for means in (by_fold, final))
+                paid, expected = some.observed()[cost], some.as_sent(by_fold.by_arm(cost))
+                tables[_name(a, margin, cost, not arm)] = PayoutTable.learn(some, paid, expected, *axes)
         return cls(tables)
 
-    def table(self, offer: int, margin: str, cost: str) -> PayoutTable:
+    def table(self, offer: int, margin: str, cost: str, *, control: bool = False) -> PayoutTable | None:
         """`offer` counts from 0. The others name the quantities that are earned on and paid on."""
-        return self.tables[f"{offer} {margin} {cost}"]
+        return self.tables.get(_name(offer, margin, cost, control))
+
+
+def _name(offer: int, margin: str, cost: str, control: bool) -> str:
+    return f"{offer} {margin} {cost}{' unsent' * control}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +26,7 @@ from truelift.models.ensemble import (
     with_offer,
     won_loadings,
 )
-from truelift.models.folds import inner_folds
+from truelift.models.folds import cross_predicted, inner_folds
 from truelift.models.functions import Functions
 from truelift.models.propensity import arm_shares
 from truelift.models.response import Response
@@ -91,11 +91,6 @@ class _Stacking:
     def _problem(self, among: Array, target: Array) -> Problem:
         return Problem.of([Head("chance", among)], target, self.rows.weight)
 
-    def _cross_predicted(self, fit_without: Callable[[Array], Array]) -> Array:
-        """`fit_without` gives its predictions for the rows of one inner fold, along its last axis."""
-        places = np.concatenate([np.flatnonzero(fold) for fold in self.folds])
-        return np.concatenate([fit_without(fold) for fold in self.folds], -1).take(places.argsort(), -1)
-
     def _held_out_regression(self) -> Functions:
         """Its `gap` is the irregular part alone."""
 
@@ -104,7 +99,7 @@ class _Stacking:
             found = Functions.of(means, self.shares)
             return np.array(np.broadcast_arrays(*found._replace(gap=found.gap_from(found.irregular()))))
 
-        take, base, won, gap = self._cross_predicted(fit_without)
+        take, base, won, gap = cross_predicted(fit_without, self.folds)
         return Functions(take, base[:1], won, gap)
 
     def _boosted(self, inputs: Array, problem: Problem, offers: int) -> tuple[ObliviousTrees, Array]:
@@ -124,7 +119,9 @@ class _Stacking:
             some = replace(data, x=data.x[among])
             return fit_stages(some, problem[among], priors.EFFORTS["fast"], self.rng).stages
 
-        links = self._cross_predicted(lambda fold: by_offer @ fitted(engaged & ~fold)(data.x[fold])[0].T)
+        links = cross_predicted(
+            lambda fold: by_offer @ fitted(engaged & ~fold)(data.x[fold])[0].T, self.folds
+        )
         return replace(fitted(engaged), result_scale=None), links
 
     def _weights(self, problem: Problem, prior: Sequence[float], *members: Array) -> Array:

@@ -17,10 +17,11 @@ from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows
 from truelift.encoding.survey import Survey
 from truelift.feedback import InputError
+from truelift.models.fold import Fold, completed
 from truelift.models.folds import cross_fit
-from truelift.models.model import Fold, Model, fitted, with_orders
+from truelift.models.general.predictors import learn_quickly
+from truelift.models.model import Model, fitted
 from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
-from truelift.models.response import Response
 from truelift.spelling.values import Reading
 from truelift.tables.table import Source
 
@@ -75,15 +76,15 @@ class Study:
     @classmethod
     def _checked(cls, log: EncodedLog, incentive: Incentive | None, survey: Survey | None = None) -> Study:
         validity.check_revenue(log)
-        validity.check_repeats(log)
+        validity.check_repeats(log.as_events)
         if incentive:
-            unused.check_amounts(log.sample, incentive)
-        validity.check_features(log.sample, survey)
+            unused.check_amounts(log.sample.as_events, incentive)
+        validity.check_features(log.sample.as_events, survey)
         validity.check_size(log)
         rows = _counted_as_buyers(log.adjusted_rows)
         study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))
         learned = bool(study.trial and (study.trial.stages or log.covariates.columns))
-        unused.check_spare(log, lambda: study.propensity, learned=learned)
+        unused.check_spare(log.as_events, lambda: study.propensity, learned=learned)
         return study
 
     @cached_property
@@ -105,7 +106,7 @@ class Study:
         if not self.log.covariates.columns:
             return None
         rows, layout = _counted_as_buyers(self.log.adjusted_rows), self.log.adjusted_layout
-        return with_orders(cross_fit(Response.learn, rows, layout, "Fitting"), rows, layout)
+        return completed(cross_fit(learn_quickly, rows, layout, "Fitting"), rows, layout)
 
     def training_rows(self, *, with_propensity: bool) -> Rows:
         """The rows for a model that knows the features alone.

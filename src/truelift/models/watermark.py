@@ -73,8 +73,8 @@ def _counts(rows: Rows) -> Array:
 
 def _sums(encoder: Encoder, rows: Rows, held_out: Means) -> tuple[Array, float]:
     """The residuals by fold and bucket, under random signs; and the sum of their squares."""
-    buying = held_out.by_arm(OUTCOME)[np.arange(len(rows)), rows.arm]
-    residual = rows.weight * (rows.bought - buying)
+    residual = rows.outcome - rows.as_sent(held_out.by_arm(OUTCOME))
+    residual = rows.weight * (np.sign(residual) - np.sign(residual).mean() if held_out.numeric else residual)
     hashes = hash_rows(np.column_stack([rows.arm.astype(np.uint8), *_sturdy_bins(encoder, rows.x.bins)]))
     sign, bucket = np.where(hashes >> np.uint64(63), 1, -1), (hashes % np.uint64(_BUCKETS)).astype(int)
     sums = np.bincount(rows.fold.astype(int) * _BUCKETS + bucket, sign * residual, FOLDS * _BUCKETS)

@@ -153,7 +153,7 @@ class _Search:
             return np.array([sends.gain.clip(min=0).sum(), sends.spend[sends.gain > 0].sum()])
 
         gain, spend = self.shards.total(totals)
-        return float(gain / spend) if spend else 1.0
+        return float(gain / spend) if min(gain, spend) > 0 else 1.0
 
     def with_twins(self, cutoff: Cutoff) -> Cutoff:
         """Fill the places that rows with the very same id and features have left."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -11,17 +10,14 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT, check_people, weights
-from truelift.economics import Incentive
 from truelift.encoding.features import Features
 from truelift.encoding.rows import CLUSTER, PERSON, content_hash, first_named, identity
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike, refuse_overwrite
-from truelift.five_strata import row_scores
 from truelift.hashing import mix, uniform
 from truelift.models.model import Model, fitted
-from truelift.policy.candidates import of_offer
 from truelift.policy.shift import check_shift
-from truelift.policy.valuation import amounts, pack_means, unpack_means
+from truelift.policy.valuation import Valuation, amounts, pack_means
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, LocalShards, Shards, pack, to_bytes, unpack
 from truelift.tables.table import Source, Table, open_table
@@ -83,7 +79,7 @@ class Audience:
         cls,
         model: Model,
         table: Table,
-        incentive: Incentive | None = None,
+        valuation: Valuation | None = None,
         *,
         accept_shift: bool = False,
         shortlist: Callable[[pl.DataFrame], Array] | None = None,
@@ -92,7 +88,7 @@ class Audience:
         roles, encoder, ids = model.layout.roles, model.layout.encoder, identifiers(model, table)
         if roles.id and roles.id not in ids:
             notice(f"The audience has no column {roles.id!r}, so its rows are named by position alone.")
-        kept = [*ids, *(incentive.columns if incentive else ())]
+        kept = [*ids, *(valuation.incentive.columns if valuation else ())]
         design = [name for name in (roles.weight, roles.cluster) if name and table.has(name)]
         names = list(dict.fromkeys([*encoder.inputs, *kept, *design]))
         sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(names) + 1))
@@ -104,7 +100,7 @@ class Audience:
         if len(summaries):
             sample = pl.concat(map(pl.read_ipc, summaries[_SAMPLE]), how="vertical_relaxed")
             sample = sample.sort(_DRAW).head(sample_rows)
-            _check(model, sample, table.reading, incentive, accept_shift)
+            _check(model, sample, table.reading, valuation, accept_shift)
             unfamiliar = np.array(summaries[_UNFAMILIAR].to_list()).sum(axis=0)
             _say_unfamiliar(dict(zip(encoder.names, unfamiliar.tolist(), strict=True)))
         return cls(table, shards.map(lambda f: f.drop(_SUMMARIES)), float(summaries[_PEOPLE].sum()), sample)
@@ -150,15 +146,16 @@ class _Scoring:
 
 
 def _check(
-    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive | None, accept: bool
+    model: Model, sample: pl.DataFrame, reading: Reading, valuation: Valuation | None, accept: bool
 ) -> None:
     """Refuse an audience whose amounts, weights or features look wrong."""
-    if incentive and model.mean_order:
+    if valuation and model.mean_order:
+        incentive = valuation.incentive
         largest = {name: money.max(initial=0) for name, money in amounts(sample, incentive, reading).items()}
         incentive.refuse_fractions(model.mean_order, largest)
     if WEIGHT in sample.columns:
         check_people(str(model.layout.roles.weight), float(sample[WEIGHT].sum()), len(sample))
-    check_shift(model, sample, reading, incentive, accept)
+    check_shift(model, sample, reading, valuation, accept)
 
 
 def _say_unfamiliar(counts: dict[str, int]) -> None:
@@ -186,51 +183,3 @@ def save(shards: Shards, path: PathLike, table: Table) -> None:
 def hand_over(shards: Shards, table: Table, out: PathLike | None) -> Source:
     """The rows as the caller's kind of table or, with `out`, streamed to that file."""
     return shards.deliver(table.kind) if out is None else save(shards, out, table)
-
-
-def score(
-    model: Model,
-    audience: Source,
-    *,
-    out: PathLike | None = None,
-    as_of: str | dt.date | None = None,
-    accept_shift: bool = False,
-    reading: Reading | None = None,
-) -> Source:
-    """Each row's strata, uplift and rates.
-
-    With several offers the plain columns are for the `offer` with the most uplift, and every offer
-    also has its own, such as `uplift_off10`.
-
-    Args:
-        model: A fitted model.
-        audience: The rows, with the model's features.
-        out: Stream the scores to this file, and return None.
-        as_of: The column or date from which ages are counted. By default, the log's.
-        accept_shift: Go on with an audience that looks broken.
-        reading: Settles what a file leaves ambiguous.
-
-    Returns:
-        A row for each of the audience's, as the caller's kind of table (polars for a path).
-
-    Examples:
-        >>> tl.score(model, shop.audience).columns[:4]
-        ['row', 'customer', 'never_buyer', 'never_taker']
-    """
-    model = fitted(model).at(as_of)
-    table = open_audience(model, audience, (), reading)
-    ids, offers = identifiers(model, table), model.offers
-
-    def describe(frame: pl.DataFrame) -> pl.DataFrame:
-        every = row_scores(unpack_means(frame))
-        best = every["uplift"].argmax(axis=1) + 1
-        columns: dict[str, Array | pl.Series] = {
-            name: of_offer(matrix, best) for name, matrix in every.items()
-        }
-        if len(offers) > 1:
-            columns["offer"] = pl.Series(offers).gather(best - 1)
-            for a in np.argsort(offers):
-                columns |= {f"{name}_{offers[a]}": matrix[:, a] for name, matrix in every.items()}
-        return output(frame, ids, columns)
-
-    return hand_over(Audience.of(model, table, accept_shift=accept_shift).scored.map(describe), table, out)

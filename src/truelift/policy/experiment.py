@@ -52,7 +52,7 @@ class Experiment:
         roles, per_user = model.layout.roles, valuation.budget.per_user
         seed = int(mix(hash_rows(np.array([model.arm_rows], "<i8")), valuation.seed)[0])
         by_cluster = bool(per_user or roles.cluster or not roles.user)
-        experiment = cls(holdout, explore, len(model.offers), per_user, by_cluster, seed)
+        experiment = cls(holdout, explore, len(valuation.offers), per_user, by_cluster, seed)
         return experiment if holdout or explore else None
 
     def draw(self, prospects: Prospects) -> Draws:

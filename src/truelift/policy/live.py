@@ -20,6 +20,7 @@ from truelift.encoding.features import Encoder, day_of, require
 from truelift.encoding.rows import CLUSTER, PERSON, identity_of_one
 from truelift.feedback import InputError
 from truelift.files import PathLike
+from truelift.menu import Menu
 from truelift.models.model import Model
 from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output, units_of
 from truelift.policy.rule import Decisions, Rule
@@ -38,7 +39,7 @@ class Decision:
 
     Attributes:
         send: Whether to send.
-        offer: Which offer, or None.
+        offer: Which offer or dose, by its label, or None.
         profit: Expected if the offer is sent; without a send, for the best offer.
         spend: The same, for its cost.
 
@@ -131,9 +132,9 @@ class Policy(Shown):
 
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
             prospects = Prospects.of(frame, rule.valuation, spelling)
-            return output(frame, ids, described(rule.decide(prospects), rule.valuation.offers, prospects))
+            return output(frame, ids, described(rule.decide(prospects), rule.valuation.menu, prospects))
 
-        scored = Audience.of(model, table, rule.valuation.incentive, accept_shift=accept_shift).scored
+        scored = Audience.of(model, table, rule.valuation, accept_shift=accept_shift).scored
         return hand_over(scored.map(decide), table, out)
 
     def save(self, path: PathLike) -> None:
@@ -145,6 +146,9 @@ class Policy(Shown):
         title = "Policy: send to nobody"
         if cutoff.threshold < np.inf:
             worth = f"profit - {figure(cutoff.shadow_price)} x spend"
+            worth += "".join(
+                f" - {figure(p)} x extra {n!r}" for n, p in self.rule.valuation.guardrail_prices.items()
+            )
             title = f"Policy: send where {worth} > {figure(cutoff.threshold)}"
         if experiment:
             title += f", holding out {experiment.holdout:.1%} and exploring {experiment.explore:.1%}"
@@ -155,16 +159,16 @@ class Policy(Shown):
         return itertools.count(1)
 
 
-def described(decisions: Decisions, offers: list[str], prospects: Prospects) -> dict[str, Array | pl.Series]:
+def described(decisions: Decisions, menu: Menu, prospects: Prospects) -> dict[str, Array | pl.Series]:
     """The columns of each row's decision."""
     columns: dict[str, Array | pl.Series] = {
         "profit": decisions.profit,
         "spend": decisions.spend,
         "send": decisions.offer > 0,
-        "offer": pl.Series([None, *offers]).gather(decisions.offer),
+        **menu.decided(decisions.offer),
     }
     if decisions.propensities is not None:
-        names = [f"propensity_{label}" for label in offers] if len(offers) > 1 else ["propensity"]
+        names = [f"propensity_{label}" for label in menu.offers] if len(menu.offers) > 1 else ["propensity"]
         columns |= dict(sorted(zip(names, decisions.propensities.T, strict=True)))
     return columns if prospects.weight is None else columns | {"weight": prospects.weight}
 

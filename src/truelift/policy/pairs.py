@@ -83,9 +83,9 @@ def plan_pairs(
     def promising(frame: pl.DataFrame) -> Array:
         """Without a limit on money, no pair past a user's cap can be chosen."""
         sends = hopeful.candidates(Prospects.of(frame, valuation, table.given), model.ranking)
-        return sends.best(0.0, None if limits.on_money else limits.per_user)[1] > 0
+        return sends.best(0.0, None if limits.on_money or limits.guardrail_limits else limits.per_user)[1] > 0
 
-    audience = Audience.of(model, table, incentive, accept_shift=accept_shift, shortlist=promising)
+    audience = Audience.of(model, table, valuation, accept_shift=accept_shift, shortlist=promising)
     return replace(plan_scored(model, audience, Rule(valuation, model.ranking)), sent_only=True)
 
 

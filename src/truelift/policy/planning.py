@@ -20,15 +20,15 @@ from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import PERSON
 from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
-from truelift.five_strata import identify
+from truelift.five_strata import row_strata
 from truelift.models.model import Model, fitted
 from truelift.policy.allocation import Cutoff
 from truelift.policy.audience import Audience, identifiers, open_audience, output, save
 from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import of_offer
 from truelift.policy.experiment import Experiment
 from truelift.policy.live import Policy, described
 from truelift.policy.rule import Rule
+from truelift.policy.scores import harms
 from truelift.policy.shift import check_strangers
 from truelift.policy.spending import Bill, calibrated
 from truelift.policy.valuation import Prospects, Valuation
@@ -47,6 +47,7 @@ class Plan(Shown):
         explored: How many of those sends were drawn at random.
         spend: The expected spend, corrected by what held-out rows like the chosen ones were paid.
         spend_range: Where the real spend should fall, 95 times in 100.
+        guardrails: What the model expects the sends to add to each.
         limits: What was planned to. Under `overspend_risk` that is less than the budget.
         held_out: Whether the audience is the model's own log, scored out of fold.
 
@@ -61,6 +62,7 @@ class Plan(Shown):
     explored: int
     spend: float
     spend_range: tuple[float, float]
+    guardrails: dict[str, float]
     limits: Limits
     policy: Policy
     audience: Audience
@@ -79,16 +81,18 @@ class Plan(Shown):
     def decisions(self) -> Shards:
         """The rows of `table`, worked out anew on each pass."""
         rule, reading = self.policy.rule, self.source.reading
-        ids = identifiers(self.policy.model, self.source)
+        ids, menu = identifiers(self.policy.model, self.source), rule.valuation.menu
+        controls_engage = self.policy.model.layout.controls_engage
 
         def describe(frame: pl.DataFrame) -> pl.DataFrame:
             prospects = Prospects.of(frame, rule.valuation, reading)
             decisions = rule.decide(prospects)
-            figures = {**identify(prospects.means), "uplift": prospects.means.uplift}
-            columns = {name: of_offer(matrix, decisions.shown) for name, matrix in figures.items()}
-            return output(
-                frame, ids, columns | described(decisions, rule.valuation.offers, prospects)
-            ).with_columns(frame[ROW])
+            means = menu.chosen(prospects.means, decisions.shown)
+            figures = {**row_strata(means, controls_engage), "uplift": means.uplift, **harms(means, menu)}
+            columns = {name: matrix[:, 0] for name, matrix in figures.items()}
+            return output(frame, ids, columns | described(decisions, menu, prospects)).with_columns(
+                frame[ROW]
+            )
 
         decisions = self.audience.scored.map(describe)
         decisions = decisions.filter(pl.col("send")) if self.sent_only else decisions
@@ -124,7 +128,7 @@ class Plan(Shown):
             )
         model, rule = self.policy.model, self.policy.rule
         if self.held_out and self.sent:  # New rows get the folds' mean, which needs cut-offs of its own.
-            audience = Audience.of(model, self.source, rule.valuation.incentive, accept_shift=True)
+            audience = Audience.of(model, self.source, rule.valuation, accept_shift=True)
             return plan_scored(model, audience, rule).policy
         return self.policy
 
@@ -132,7 +136,16 @@ class Plan(Shown):
         """The same audience, with nothing sent."""
         rule = replace(self.policy.rule, cutoff=Cutoff(threshold=math.inf), experiment=None)
         nobody, policy = dict.fromkeys(self.sends, 0), replace(self.policy, rule=rule)
-        return replace(self, sends=nobody, explored=0, spend=0.0, spend_range=(0.0, 0.0), policy=policy)
+        harmless = dict.fromkeys(self.guardrails, 0.0)
+        return replace(
+            self,
+            sends=nobody,
+            explored=0,
+            spend=0.0,
+            spend_range=(0.0, 0.0),
+            guardrails=harmless,
+            policy=policy,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         spend = dict(zip(("estimate", "low", "high"), (self.spend, *self.spend_range), strict=True))
@@ -142,6 +155,7 @@ class Plan(Shown):
             "sends": self.sends,
             "explored": self.explored,
             "spend": spend,
+            **({"guardrails": self.guardrails} if self.guardrails else {}),
         }
 
     def blocks(self) -> list[Block]:
@@ -151,12 +165,19 @@ class Plan(Shown):
         notes = [f"Expected spend {figure(self.spend)}; likely between {low} and {high}."]
         if not self.sent:
             notes = ["Within the budget, no row is expected to earn more than it costs, at these amounts."]
+        notes += [
+            f"Expected extra {name!r}: {figure(harm)}." for name, harm in self.guardrails.items() if self.sent
+        ]
         if self.explored:
             notes.append(f"Of these sends, {self.explored:,} are drawn at random.")
         return [
             Block(
                 f"Send to {self.sent:,} of {rows} ({self.sent / self.rows:.1%}), to {aim}",
-                rows=[(offer, f"{n:,}") for offer, n in self.sends.items() if len(self.sends) > 1],
+                rows=[
+                    (offer, f"{n:,}")
+                    for offer, n in self.sends.items()
+                    if len(self.sends) > 1 and (n or not roles.dose)
+                ],
                 notes=[*notes, "This is the model's choice. Whether it pays is for `evaluate` to say."],
             )
         ]
@@ -201,10 +222,10 @@ def plan(
     rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
     table = open_audience(model, audience, incentive.columns, reading)
     _check_amounts_of_a_log(model, table, incentive)
-    scored = Audience.of(model, table, incentive, accept_shift=accept_shift)
+    scored = Audience.of(model, table, valuation, accept_shift=accept_shift)
     made = plan_scored(model, scored, rule)
     if made.sent and valuation.budget.spend is not None:
-        check_strangers(model, scored.sample, table.reading, incentive, made.sent / made.rows, accept_shift)
+        check_strangers(model, scored.sample, table.reading, valuation, made.sent / made.rows, accept_shift)
     return made
 
 
@@ -217,7 +238,7 @@ def _check_amounts_of_a_log(model: Model, table: Table, incentive: Incentive) ->
                 model.layout.campaign(table), model.layout, [*incentive.columns], surveyed=True
             )
     if log:
-        check_amounts(log.sample, incentive)
+        check_amounts(log.sample.as_events, incentive)
 
 
 def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
@@ -242,12 +263,18 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         return np.r_[people @ (decisions.spend * (decisions.offer > 0)), people @ decisions.explored, sends]
 
     spend, explored, *sends = audience.scored.total(totals).tolist()
+    names, harm = roles.guardrails, np.zeros(0)
+    if names:
+        harm = audience.scored.total(
+            lambda frame: rule.harm(Prospects.of(frame, rule.valuation, reading), names)
+        )
     return Plan(
         round(audience.people) or 1,
-        {offer: round(count) for offer, count in sorted(zip(model.offers, sends, strict=True))},
+        {offer: round(count) for offer, count in rule.valuation.menu.in_order(sends).items()},
         round(explored),
         spend,
         _likely_range(calibration.bill, spend),
+        dict(zip(names, harm.tolist(), strict=True)),
         calibration.limits,
         Policy(model, rule),
         audience,
@@ -259,6 +286,7 @@ def _repeats_a_person(frame: pl.DataFrame) -> bool:
 
 
 def _likely_range(bill: Bill, spend: float) -> tuple[float, float]:
-    """The bill is that of a sample's plan, so it gives the range in proportion."""
-    low, high = (spend * bill.quantile(level) / bill.mean if bill.mean else spend for level in (0.025, 0.975))
+    """The bill is that of a sample's plan, so it gives the range in proportion, unless spend is a difference."""
+    scale = spend / bill.mean if bill.certain >= 0 and bill.mean else 1.0
+    low, high = (spend + scale * (bill.quantile(level) - bill.mean) for level in (0.025, 0.975))
     return min(low, spend), max(high, spend)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from truelift.accounts import Money
 from truelift.arrays import Array
 from truelift.display import figure
-from truelift.economics import Money
-from truelift.feedback import InputError, counted
+from truelift.feedback import InputError, counted, quoted
 from truelift.models.model import Ranking
 from truelift.policy.allocation import Cutoff, solve
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import Usage, of_offer, rounded
 from truelift.policy.experiment import Experiment
+from truelift.policy.prices import least_prices
 from truelift.policy.valuation import Prospects, Valuation
 from truelift.spelling.values import Reading
 from truelift.tables.shards import Shards
@@ -68,10 +70,38 @@ class Rule:
         return Decisions(offer, money, draws.forced > 0, self.experiment.propensities(draws, planned))
 
     def within(self, limits: Limits, scored: Shards, reading: Reading, *, strict: bool = True) -> Rule:
-        """With the cut-off that earns most on these rows. Under a cap, a person's must be in one shard.
+        """With the prices that earn most on these rows. Under a cap, a person's must be in one shard.
 
         Unless `strict`, exploring may use more than the limits, and then nothing else is sent.
         """
+        if not limits.guardrails:
+            return self._with_cutoff(limits, scored, reading, strict)
+        names = list(limits.guardrails)
+
+        def priced(prices: Array) -> tuple[Rule, Array]:
+            valuation = replace(
+                self.valuation, guardrail_prices=dict(zip(names, prices.tolist(), strict=True))
+            )
+            rule = replace(self, valuation=valuation)._with_cutoff(limits, scored, reading, strict)
+            return rule, scored.total(lambda frame: rule.harm(Prospects.of(frame, valuation, reading), names))
+
+        start = np.array([self.valuation.guardrail_prices.get(name, 0.0) for name in names])
+        if found := least_prices(priced, np.array([*limits.guardrails.values()], float), start):
+            return found
+        if strict:
+            raise InputError(
+                f"No plan keeps within --limit for {quoted(names)}, with what --explore sends. Explore less, "
+                "or raise the limit."
+            )
+        return replace(self, cutoff=Cutoff(threshold=np.inf))
+
+    def harm(self, prospects: Prospects, names: Sequence[str]) -> Array:
+        """What its sends to these rows are expected to add to each of some guardrails."""
+        offer, accounts = self.decide(prospects).offer, self.valuation.accounts
+        people = prospects.people * (offer > 0)
+        return np.array([people @ of_offer(accounts.harm(prospects.means, name), offer) for name in names])
+
+    def _with_cutoff(self, limits: Limits, scored: Shards, reading: Reading, strict: bool) -> Rule:
         valuation, ranking, experiment = self.valuation, self.ranking, self.experiment
 
         def competing(frame: pl.DataFrame) -> pl.DataFrame:

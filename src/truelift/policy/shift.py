@@ -16,12 +16,11 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.display import figure, percent
-from truelift.economics import Incentive
 from truelift.encoding.features import MISSING, OTHER, Column, Features
 from truelift.feedback import InputError, notice, quoted
 from truelift.means import ENGAGED_OUTCOME, Means
 from truelift.models.model import Model
-from truelift.policy.valuation import amounts
+from truelift.policy.valuation import Valuation, amounts
 from truelift.spelling.values import Reading
 
 _ROWS = 4_000
@@ -39,7 +38,7 @@ _ADVICE = {
 
 
 def check_shift(
-    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive | None, accept: bool
+    model: Model, sample: pl.DataFrame, reading: Reading, valuation: Valuation | None, accept: bool
 ) -> None:
     """Refuse an audience that looks broken, or with `accept` say so. `sample` is in a random order."""
     encoder, frame = model.layout.encoder, sample.head(_ROWS)
@@ -52,12 +51,12 @@ def check_shift(
     unusual = any(comparison.is_unusual and not comparison.fault for comparison in compared)
     if not (suspects := [c for c in compared if c.fault and not (unusual and c.often_blank)]):
         return
-    x, stakes = Features.of(frame), _stakes(model, frame, reading, incentive)
+    x, stakes = Features.of(frame), _stakes(model, frame, reading, valuation)
     as_given, findings = stakes(model.predict(x)), []
     for suspect in suspects:
         repaired = stakes(model.predict(suspect.repaired(x, model)))
         moved = _moved(as_given, repaired)
-        if suspect.fault == "range" and incentive and suspect.column.name in incentive.columns:
+        if suspect.fault == "range" and valuation and suspect.column.name in valuation.incentive.columns:
             findings.append(f"{suspect} It is an amount, so every figure moves with it.")
         elif moved > _MOVED:
             findings.append(f"{suspect} That moves what is expected of the sends by {moved:.0%}.")
@@ -73,7 +72,7 @@ def check_shift(
 
 
 def check_strangers(
-    model: Model, sample: pl.DataFrame, reading: Reading, incentive: Incentive, sent: float, accept: bool
+    model: Model, sample: pl.DataFrame, reading: Reading, valuation: Valuation, sent: float, accept: bool
 ) -> None:
     """Refuse to promise a figure for sends to new users or items, where the model leans on knowing them.
 
@@ -83,15 +82,15 @@ def check_strangers(
     columns, frame = model.layout.encoder.indexed, sample.head(_ROWS)
     if not len(frame) or all(column.kind != "id" for column in columns):
         return
-    given = amounts(frame, incentive, reading)
-    profit = incentive.money(model.predict(Features.of(frame)), model.offers, given).profit.max(axis=1)
+    given = amounts(frame, valuation.incentive, reading)
+    profit = valuation.money(model.predict(Features.of(frame)), given).profit.max(axis=1)
     frame = frame[np.argsort(-profit, kind="stable")[: round(sent * len(frame))]]
     x, rng = Features.of(frame), np.random.default_rng(0)
     for place, column in enumerate(columns):
         new = x.ids[:, place] == 0
         if column.kind != "id" or new.sum() < max(_LEAST_STRANGE, _STRANGERS * len(new)):
             continue
-        known, stakes = x[new], _stakes(model, frame.filter(new), reading, incentive)
+        known, stakes = x[new], _stakes(model, frame.filter(new), reading, valuation)
         known.ids[:, place] = rng.integers(0, column.id_count, len(known))
         if _moved(stakes(model.predict(x[new])), stakes(model.predict(known))) > _MOVED_BY_IDS:
             finding = (
@@ -125,15 +124,15 @@ def _independent(parsed: pl.Series, ids: list[pl.Series]) -> int:
 
 
 def _stakes(
-    model: Model, frame: pl.DataFrame, reading: Reading, incentive: Incentive | None
+    model: Model, frame: pl.DataFrame, reading: Reading, valuation: Valuation | None
 ) -> Callable[[Means], list[Array]]:
     """What the decisions rest on."""
-    if incentive is None:
+    if valuation is None:
         return lambda means: [means.uplift, means.sent(ENGAGED_OUTCOME)]
-    given = amounts(frame, incentive, reading)
+    given = amounts(frame, valuation.incentive, reading)
 
     def stakes(means: Means) -> list[Array]:
-        money = incentive.money(means, model.offers, given)
+        money = valuation.money(means, given)
         return [money.profit.clip(min=0), money.spend * (money.profit > 0)]
 
     return stakes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,6 @@ from scipy.special import gammaincinv
 
 from truelift.arrays import Array
 from truelift.campaigns.observing import KEY
-from truelift.economics import earned_on
 from truelift.encoding.rows import PERSON
 from truelift.feedback import notice
 from truelift.hashing import uniform
@@ -35,7 +35,8 @@ _PRIOR_PAYOUTS = 1  # The model's own prediction counts for this many, which ste
 class Bill:
     """A plan's real spend: a `certain` part for sending, and `payouts` with their `variance`.
 
-    `ratio` is the payouts over those that the model predicts.
+    What the same people would cost in the control is taken off the certain part. `ratio` scales the payouts
+    that the model predicts, so that its spend is this one.
     """
 
     certain: float
@@ -57,37 +58,56 @@ class Bill:
 
 def bill(model: Model, valuation: Valuation, prospects: Prospects, offer: Array, scale: float) -> Bill:
     """For these decisions on a sample, where the audience has `scale` times its people."""
-    incentive, offers, means = valuation.incentive, valuation.offers, prospects.means
-    people = scale * prospects.people * (offer > 0)
-    predicted = people * of_offer(incentive.money(means, offers, prospects.amounts).payout, offer)
-    certain = people @ of_offer(incentive.money(means, offers, prospects.amounts, 0.0).spend, offer)
+    accounts, means, amounts = valuation.accounts, prospects.means, prospects.amounts
+    people, paid = scale * prospects.people * (offer > 0), accounts.payouts(means, amounts)
+    predicted, unsent = people * of_offer(paid[1:].T, offer), people * paid[0]
+    certain = float(people @ of_offer(accounts.sending(amounts, len(offer)).T, offer) - unsent.sum())
     if not predicted.sum() > 0:
-        return Bill(float(certain), 0.0, 0.0, valuation.payout_ratio)
-    by_chance = people * of_offer(
-        incentive.spend_variance(means, offers, prospects.amounts, model.order_spread), offer
-    )
+        return Bill(certain, 0.0, 0.0, valuation.payout_ratio)
+    by_chance = people * of_offer(accounts.payout_variance(means, amounts, model.order_spread), offer)
     if not model.payouts:
-        audience = scale * prospects.people.sum()
-        ratio, error = 1.0, by_chance @ (audience / np.array(model.arm_rows))[offer]
+        sizes = scale * prospects.people.sum() / np.array(model.arm_rows[1:])
+        ratio, error = 1.0, by_chance @ (sizes @ valuation.menu.parts(offer, means.offers))
     else:
         ratio, error = _held_out_ratio(model.payouts, valuation, prospects, offer, predicted)
-    return Bill(float(certain), ratio * float(predicted.sum()), ratio * by_chance.sum() + error, ratio)
+    payouts, variance = ratio * float(predicted.sum()), ratio * by_chance.sum() + error
+    if model.payouts and unsent.sum() > 0:
+        control_ratio, error = _held_out_ratio(
+            model.payouts, valuation, prospects, offer, unsent, control=True
+        )
+        correction = (control_ratio - 1) * float(unsent.sum())
+        return Bill(certain - correction, payouts, variance + error, ratio - correction / predicted.sum())
+    return Bill(certain, payouts, variance, ratio)
 
 
 def _held_out_ratio(
-    payouts: Payouts, valuation: Valuation, prospects: Prospects, offer: Array, predicted: Array
+    payouts: Payouts,
+    valuation: Valuation,
+    prospects: Prospects,
+    offer: Array,
+    predicted: Array,
+    *,
+    control: bool = False,
 ) -> tuple[float, float]:
     """Observed over expected payouts among held-out rows like the chosen ones, and the spend's variance
-    from that ratio's error."""
-    incentive, means = valuation.incentive, prospects.means
-    expected = observed = variance = payout_sizes = 0.0
-    for a, (margin, cost, _) in enumerate(incentive.terms(valuation.offers)):
-        earned, paid = earned_on(margin), incentive.paid_on(cost)
-        table, sent = payouts.table(a, earned, paid), offer == a + 1
-        gain, payout = means.gain(earned, a)[sent], means.gain(paid, a)[sent]
-        scale = table.scale(gain, payout, prospects.key[sent], predicted[sent])
+    from that ratio's error. With `control`, among such rows that were not sent the offer."""
+    accounts, means = valuation.accounts, prospects.means
+    earned, expected, observed, variance, payout_sizes = accounts.earned_on(means), 0.0, 0.0, 0.0, 0.0
+    costs = [accounts.costs[0]] * len(valuation.offers) if control else accounts.costs[1:]
+    paid_on = np.array([accounts.paid_on(cost, means) for cost in costs])
+    # The tables count redemptions. Where each is paid by its order's size, that size adds to the error.
+    spread = max(accounts.spread(cost, means, 1.0) for cost in costs)
+    parts = enumerate(valuation.menu.parts(offer, means.offers))
+    for (a, part), paid in product(parts, sorted(set(paid_on))):
+        spend = predicted * part * (paid_on[offer - 1] == paid)
+        if not (table := payouts.table(a, earned, paid, control=control)):
+            continue
+        sent = spend > 0
+        scale = table.scale(
+            means.gain(earned, a)[sent], means.sent(paid)[sent, a], prospects.key[sent], spend[sent]
+        )
         expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
-        variance += _CORRELATED * scale**2 @ table.variance
+        variance += _CORRELATED * scale**2 @ (table.variance + (spread - 1) * table.observed)
         payout_sizes += scale**2 @ table.expected * table.payout
     if not expected > 0:
         return 1.0, 0.0
@@ -123,12 +143,12 @@ def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading:
             "may overspend. Fit it again."
         )
     for pace in _PACES:
-        offer, scale = _sample_plan(rule, limits, frame, share, reading)
+        rule, offer, scale = _sample_plan(rule, limits, frame, share, reading)
         found, ratio = bill(model, rule.valuation, prospects, offer, scale), rule.valuation.payout_ratio
         settled = math.isclose(found.ratio, ratio, rel_tol=_CLOSE)
         valuation = replace(rule.valuation, payout_ratio=ratio + pace * (found.ratio - ratio))
         rule = replace(rule, valuation=valuation)
-        if budget.spend and budget.overspend_risk and found.mean:
+        if budget.spend and budget.overspend_risk and found.mean > 0:
             safe = budget.spend * min(1.0, found.mean / found.quantile(1 - budget.overspend_risk))
             settled &= math.isclose(safe, limits.spend, rel_tol=_CLOSE)
             limits = replace(limits, spend=limits.spend + pace * (safe - limits.spend))
@@ -139,12 +159,15 @@ def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading:
 
 def _sample_plan(
     rule: Rule, limits: Limits, frame: pl.DataFrame, share: float, reading: Reading
-) -> tuple[Array, float]:
-    """The sample's offers, and how many times it the whole plan is. A tiny plan gets more than its share."""
+) -> tuple[Rule, Array, float]:
+    """The sample's rule and offers, and how many times it the whole plan is.
+
+    A tiny plan gets more than its share.
+    """
     prospects = Prospects.of(frame, rule.valuation, reading)
     while True:
         fitted = rule.within(limits.scaled(share), LocalShards.of(frame), reading, strict=False)
         offer = fitted.decide(prospects).offer
         if share >= 1 or np.count_nonzero(offer) >= _LEAST_SENDS or not limits.shared:
-            return offer, 1 / share
+            return fitted, offer, 1 / share
         share = min(1.0, 10 * share)

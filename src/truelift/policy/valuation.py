@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from truelift.accounts import Accounts, Money
 from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
-from truelift.campaigns.roles import Roles
-from truelift.economics import SHARES_IN_A_COLUMN, Cash, Coupon, Incentive, Money, earned_on, rate
+from truelift.economics import SHARES_IN_A_COLUMN, Incentive
 from truelift.encoding.rows import CLUSTER, PERSON
-from truelift.feedback import InputError, notice
+from truelift.feedback import InputError
 from truelift.means import Means
+from truelift.menu import Menu
 from truelift.models.model import Model, Ranking, fitted
 from truelift.policy.budget import Budget
-from truelift.policy.candidates import Candidates, eligible, untied
+from truelift.policy.candidates import Candidates, eligible, rounded, untied
+from truelift.policy.terms import check_terms
 from truelift.spelling import values
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, unpack
@@ -93,58 +95,67 @@ class Prospects:
         return np.ones(len(self.key)) if self.weight is None else self.weight
 
 
-def check_terms(incentive: Incentive, budget: Budget | None, offers: list[str], roles: Roles) -> None:
-    """Refuse, before any long work, money that does not suit a campaign."""
-    if not (isinstance(incentive, Coupon | Cash) and isinstance(budget, Budget | None)):
-        raise InputError(
-            f"Got {type(incentive).__name__} and {type(budget).__name__}. Give the incentive as "
-            "Coupon(margin=..., cost=...) or Cash(...), and then the budget as Budget(share=...)."
-        )
-    incentive.check(offers, revenue=bool(roles.revenue))
-    free = not any(cost or send_cost for _, cost, send_cost in incentive.terms(offers))
-    if budget and budget.spend is not None and free:
-        raise InputError("--spend limits nothing, as the offer is free. Give its --cost or --send-cost.")
-    if len(offers) > 1 and isinstance(incentive.cost, Real) and incentive.cost:
-        notice(
-            f"Every offer is costed at {incentive.cost:g}. If they differ, give --cost ARM=AMOUNT for each."
-        )
-
-
 @dataclass(frozen=True)
 class Valuation:
     """All that turns means into candidates. It holds no fitted part, so it is cheap to pass around.
 
-    `payout_ratio` is how much more than predicted the rows that a plan picks are really paid.
+    Attributes:
+        payout_ratio: How much more than predicted the rows that a plan picks are really paid.
+        guardrail_prices: For each guardrail with a limit, the shadow price that keeps the plan within it.
     """
 
-    offers: list[str]
+    menu: Menu
     incentive: Incentive
     budget: Budget
     seed: int
     payout_ratio: float = 1.0
+    guardrail_prices: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
-        check_terms(incentive, budget, fitted(model).offers, model.layout.roles)
+        menu = check_terms(incentive, budget, fitted(model).layout)
         if budget and budget.per_user and not model.layout.roles.person:
             raise InputError("--per-user needs to know the users. Fit with --user or --id.")
-        return cls(model.offers, incentive, budget or Budget(), seed)
+        if Accounts(incentive, menu).by_order:
+            if not model.order_sizes:
+                raise InputError(
+                    "A cap, a minimum order or a single use needs the sizes of discounted orders, and this "
+                    "model has none. Fit it again, on a log in which the offer was used."
+                )
+            menu = replace(menu, order_sizes=model.order_sizes)
+        return cls(menu, incentive, budget or Budget(), seed)
+
+    @property
+    def offers(self) -> list[str]:
+        return list(self.menu.offers)
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        return Accounts(self.incentive, self.menu)
 
     def money(self, means: Means, amounts: Mapping[str, Array]) -> Money:
         """What predicted means are expected to earn and to cost."""
-        return self.incentive.money(means, self.offers, amounts, self.payout_ratio)
+        return self.accounts.money(means, amounts, self.payout_ratio)
+
+    def guardrail_charge(self, means: Means) -> Array | float:
+        """What the limits on guardrails take off each send's worth."""
+        charges = (price * self.accounts.harm(means, name) for name, price in self.guardrail_prices.items())
+        return sum(charges, 0.0)
 
     def candidates(self, prospects: Prospects, ranking: Ranking, money: Money | None = None) -> Candidates:
         """The papers' baselines rank by purchases or by uplift, blind to who redeems.
 
         Give the prospects' `money` if it is at hand.
         """
-        money = money or self.money(prospects.means, prospects.amounts)
+        money, means = money or self.money(prospects.means, prospects.amounts), prospects.means
         gain = money.profit if ranking == "profit" else money.gross
         if ranking == "purchase":
-            margin = self.incentive.terms(self.offers)[0].margin
-            buying = prospects.means.sent(earned_on(margin))
-            gain = np.reshape(rate(margin, prospects.amounts), (-1, 1)) * buying
-        gain = eligible(untied(gain, prospects.key, self.seed), money.profit, money.spend, self.budget)
+            buying = self.menu.sent(means, self.accounts.earned_on(means))
+            buying = abs(buying) if means.numeric else buying  # An amount to prevent is below zero.
+            gain = np.reshape(self.accounts.margin(prospects.amounts), (-1, 1)) * buying
+        gain = untied(gain, prospects.key, self.seed)
+        if self.guardrail_prices:
+            gain = gain - rounded(np.asarray(self.guardrail_charge(means)))
+        gain = eligible(gain, money.profit, money.spend, self.budget)
         person = prospects.person if self.budget.per_user else None
         return Candidates(gain.T, money.spend.T, prospects.row, person, prospects.weight)

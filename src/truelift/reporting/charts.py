@@ -13,7 +13,8 @@ from matplotlib.typing import LineStyleType
 
 from truelift.arrays import Array
 from truelift.display import percent, printable
-from truelift.five_strata import STRATA
+from truelift.feedback import InputError
+from truelift.five_strata import ENGAGES_ANYWAY, STRATA
 
 if TYPE_CHECKING:
     from truelift.ads.pricing import Prices
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 BLUE, VERMILION, SKY, GREY, INK = "#0072B2", "#D55E00", "#56B4E9", "#A9A9A9", "#22272e"
 SIZE = (5.4, 3.2)
 NAMES = {stratum: f"{stratum.replace('_', ' ').capitalize()}s" for stratum in STRATA}
+NAMES[ENGAGES_ANYWAY] = "Use it anyway"
 
 
 def canvas(ax: Axes | None, grid: Literal["x", "y"] = "y") -> Axes:
@@ -84,6 +86,8 @@ def strata(result: Strata | OfferStrata, ax: Axes | None = None) -> Axes:
     Examples:
         >>> ax = tl.charts.strata(tl.strata(campaign, model=model))
     """
+    if not any(result.strata.values()):
+        raise InputError("There are no strata to draw. They need a yes-or-no outcome, and rows in both arms.")
     ax = canvas(ax, "x")
     shares = {name: share.clip(0, 1) for name, share in result.strata.items() if share}
     colours = [{"coupon_buyer": BLUE, "always_buyer": VERMILION}.get(name, GREY) for name in shares]
@@ -174,6 +178,36 @@ def profit_curve(
     return _finished(ax, xlabel=xlabel, ylabel="Extra profit", xlim=(0, right))
 
 
+def depth(evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None = None) -> Axes:
+    """Held-out profit from giving everyone each dose, with its 95% band, beside the plan's own.
+
+    Args:
+        evaluation: What `evaluate` returned, for a campaign with doses.
+        ax: Where to draw. By default, on new axes.
+        scale: The number of rows to show totals for. By default, the log's.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> log = shop.log.with_columns(off=(pl.col("group") == "coupon") * (4 + pl.int_range(pl.len()) % 3 * 4))
+        >>> doses = tl.Campaign(log, treatment="off", dose=True, outcome="bought", features=["channel"])
+        >>> ax = tl.charts.depth(tl.evaluate(tl.fit(doses), doses, tl.Coupon(margin=20)))
+    """
+    menu, factor = evaluation.evaluator.valuation.menu, scale or evaluation.rows + evaluation.left_out
+    if not menu.doses:
+        raise InputError(
+            "This campaign has no doses. Fit with --dose, or see each offer's profit in `blanket`."
+        )
+    ax = canvas(ax)
+    _band(ax, menu.doses, [plan.profit for plan in evaluation.blanket.values()], factor, "Everyone")
+    ax.axhline(evaluation.profit.estimate * factor, color=VERMILION, linestyle="--", label="This plan")
+    (show_shares if menu.dose_is_share else show_amounts)(ax.xaxis)
+    return _finished(
+        ax, xlabel="Depth of the offer", ylabel="Extra profit", xlim=(menu.doses[0], menu.doses[-1])
+    )
+
+
 def qini(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     """Extra conversions from sending down the uplift ranking, with a 95% band.
 
@@ -192,7 +226,7 @@ def qini(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     _band(ax, shares, conversions, 1000, "By uplift")
     ax.plot([0, shares[-1]], [0, 1000 * conversions[-1].estimate], ":", color=GREY, label="At random")
     show_shares(ax.xaxis)
-    ylabel = "Extra conversions per 1,000 rows"
+    ylabel = f"{label(diagnostics.roles.gained)} per 1,000 rows"
     return _finished(ax, xlabel="Share of rows sent to", ylabel=ylabel, xlim=(0, 1))
 
 
@@ -214,8 +248,8 @@ def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     heights = [uplift.estimate for uplift in observed]
     ax.errorbar(predicted, heights, whiskers(observed), fmt="o", color=BLUE, label="Held out (95%)")
     ax.axline((predicted[0], predicted[0]), slope=1, color=GREY, linestyle=":", label="As predicted")
-    show_shares(ax.xaxis)
-    show_shares(ax.yaxis)
+    for axis in (ax.xaxis, ax.yaxis):
+        (show_amounts if diagnostics.roles.numeric else show_shares)(axis)
     return _finished(ax, xlabel="Predicted uplift", ylabel="Held-out uplift")
 
 

@@ -166,10 +166,18 @@ def _terms(summary: Summary, inputs: list[Path]) -> list[tuple[str, str]]:
         "{:.0f} for each user": budget.per_user,
         "a return of at least {:g}": budget.min_roi,
     }
+    limits |= {
+        f"{{:,.10g}} extra {name.replace('{', '{{').replace('}', '}}')}": most
+        for name, most in budget.guardrail_limits.items()
+    }
+    cost = said(incentive.cost or 0)
+    if roles.dose and incentive.cost is None:
+        cost = "its dose" + ("" if incentive.dose_cost is None else f" times {said(incentive.dose_cost)}")
     paid = "on a purchase that uses it" if incentive.needs_purchase else "when it is taken"
     return [
-        ("Margin of a sale", said(incentive.margin)),
-        ("Cost of the offer", f"{said(incentive.cost)}, paid {paid}"),
+        (f"Margin on {roles.outcome}" if roles.numeric else "Margin of a sale", said(incentive.margin)),
+        ("Cost of the offer", f"{cost}, paid {paid}"),
+        *((f"Cost of each {name}", said(price)) for name, price in incentive.guardrail_costs.items()),
         ("Cost of a send", said(incentive.send_cost)),
         ("Budget", "; ".join(text.format(v) for text, v in limits.items() if v is not None) or "none"),
         ("Files", quoted(dict.fromkeys(path.name for path in inputs)) or "tables in memory"),

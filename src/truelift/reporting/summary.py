@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from truelift.accounts import Accounts
 from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.diagnostics import Diagnostics, diagnostics_of
 from truelift.diagnosis.population import Strata
@@ -15,6 +16,7 @@ from truelift.evaluation.curves import HEADLINE, Outcome
 from truelift.evaluation.moments import ZERO, Estimate, plain, tabulated
 from truelift.evaluation.profit import Evaluation, Verdict
 from truelift.feedback import quoted
+from truelift.means import guardrail
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan
@@ -97,6 +99,22 @@ class Summary:
         return self.evaluation.plan.metrics[metric] * self.scale
 
     @property
+    def guardrails(self) -> dict[str, Estimate]:
+        """What following the recommendation adds to each."""
+        return {
+            name: self.total(guardrail(place)) for place, name in enumerate(self.campaign.roles.guardrails)
+        }
+
+    @property
+    def broken_limits(self) -> list[str]:
+        """Where held-out rows contradict the model, by which the plan keeps its limits."""
+        return [
+            f"Held-out rows put the extra {name!r} above its limit of {figure(most)}. Set a lower one."
+            for name, most in self.budget.guardrail_limits.items()
+            if self.guardrails[name].low > most
+        ]
+
+    @property
     def headline(self) -> str:
         aim, evaluation = self.campaign.roles.aim, self.evaluation
         if not evaluation.share_sent:
@@ -121,9 +139,16 @@ class Summary:
         plan, campaign = self.plan, self.campaign
         control = f"The control is {campaign.arms.control!r} in column {campaign.roles.treatment!r}."
         if not (plan and plan.sent):
-            offers = sorted(self.model.offers)
+            offers = list(self.evaluation.blanket)
+            if campaign.roles.dose:
+                return f"The doses run from {offers[0]} to {offers[-1]}. {control}"
             return f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}. {control}"
         sends = ", ".join(f"{count:,} get offer {offer!r}" for offer, count in plan.sends.items() if count)
+        if campaign.roles.dose and len(used := {dose: n for dose, n in plan.sends.items() if n}) > 4:
+            least, *_, most = used
+            sends = (
+                f"doses run from {least} to {most}, and the commonest is {max(used, key=used.__getitem__)}"
+            )
         if plan.explored:
             sends += f"; {plan.explored:,} of them are drawn at random, for the next experiment"
         return f"In that plan {sends}. {control}"
@@ -167,11 +192,14 @@ class Summary:
     @property
     def spending(self) -> dict[str, Outcome]:
         """The plans whose spend on free riders can be told."""
-        offers = self.strata.offers
+        offers, blanket = self.strata.offers, self.evaluation.blanket
+        if self.campaign.roles.dose:
+            best = max(blanket, key=lambda dose: blanket[dose].profit.estimate)
+            blanket = {} if self.withheld else {best: blanket[best]}
         plans = {
             f"Everyone gets {offer}" if len(offers) > 1 else "Everyone": outcome
-            for offer, outcome in self.evaluation.blanket.items()
-            if not offers[offer].withheld
+            for offer, outcome in blanket.items()
+            if not (offer in offers and offers[offer].withheld)
         }
         if self.sent and not self.withheld:
             plans["This plan"] = self.evaluation.plan
@@ -179,22 +207,25 @@ class Summary:
 
     def waste(self) -> list[str]:
         lines = [self.withheld] if self.withheld else []
+        anyway = (
+            "subsidises what would have been"
+            if self.campaign.roles.numeric
+            else "goes to people who would have"
+        )
         for name, outcome in self.spending.items():
             spend = outcome.spend.estimate * self.scale
             if (waste := (outcome.waste * self.scale).clip(0, spend)).high:
-                lines.append(
-                    f"{name}: of {figure(spend)} spent, {waste.text()} goes to people who would have "
-                    "bought anyway."
-                )
+                lines.append(f"{name}: of {figure(spend)} spent, {waste.text()} {anyway} bought anyway.")
         return lines or ["Nothing is paid to those who take the offer, so none of it is wasted."]
 
     def totals(self) -> Block:
-        names = {"profit": "Extra profit", "spend": "Spend", "conversions": "Extra conversions"}
+        names = {"profit": "Extra profit", "spend": "Spend", "conversions": self.campaign.roles.gained}
         totals = {label: self.total(metric) for metric, label in names.items()}
+        totals |= {f"Extra {name}": harm for name, harm in self.guardrails.items()}
         blind = self.evaluation.share_unsupported > _WORTH_A_MENTION * self.evaluation.share_sent
         note = "Profit, conversions and comparisons count only the sends that the log can judge."
         title = "What the plan earns, judged on held-out rows"
-        return tabulated(title, totals, 1, "total", [note] if blind else [])
+        return tabulated(title, totals, 1, "total", [*[note] * blind, *self.broken_limits])
 
     def gains(self) -> Block:
         return self.evaluation.gains(self.scale, "difference")
@@ -211,7 +242,7 @@ class Summary:
             "The stated chances of being sent the offer are the true ones." if stated else unconfounded,
             f"{separate} assigned separately.",
             f"{roles.weight!r} accounts for all sampling." if roles.weight else unsampled,
-            *(["Revenue is logged before the discount."] if roles.revenue else []),
+            *payout_assumptions(self.evaluation.evaluator.valuation.accounts, self.campaign),
             "Purchases within the log's window were not merely brought forward from after it.",
             "One person's offer does not affect another, and people respond next time as in the log.",
         ]
@@ -223,7 +254,7 @@ class Summary:
             "recommendation": f"{self.headline} {self.arms} {self.targeting}",
             "method": self.model.method,
             "features": self.model.features,
-            "totals": {"rows": self.rows, "sent": self.sent, **totals},
+            "totals": {"rows": self.rows, "sent": self.sent, **totals, "guardrails": plain(self.guardrails)},
             "plan": plain(self.plan),
             "evaluation": self.evaluation.to_dict(),
             "strata": self.strata.to_dict(),
@@ -232,3 +263,38 @@ class Summary:
             "assumptions": self.assumptions(),
             "notices": self.notices,
         }
+
+
+def payout_assumptions(accounts: Accounts, campaign: Campaign) -> list[str]:
+    """How the log's amounts and the offer's cost were read."""
+    roles, coupon, cost, found = campaign.roles, accounts.coupon, accounts.costs[-1], []
+    money = roles.revenue or (
+        roles.outcome if roles.outcome_kind == "amount" or accounts.uses_amounts else None
+    )
+    if money and accounts.incentive.needs_purchase:
+        found.append(
+            f"{money!r} is logged {coupon.logged} the discount."
+            if roles.numeric
+            else f"Revenue is logged {coupon.logged} the discount."
+        )
+    if roles.numeric and cost.number and accounts.incentive.needs_purchase:
+        if accounts.by_order:
+            found.append(
+                "A row's orders are of equal size." if roles.counts_orders else "Each row is one order."
+            )
+        each = (coupon.uses or ("each" if cost.is_share else "once")) == "each"
+        found.append(
+            "The offer applies to all that its user buys."
+            if each
+            else "The offer is paid once to each user who buys."
+        )
+    if campaign.controls_engage and not (accounts.names_control or roles.dose):
+        found.append("Controls who engage are paid as those sent the offer are.")
+    if campaign.arms.doses:
+        if accounts.incentive.cost is None and accounts.incentive.dose_cost is None:
+            found.append(
+                f"A dose is {'a share of the order' if cost.is_share else 'an amount of money'}, and is what the offer costs."
+            )
+        if accounts.menu.mix is not None:
+            found.append(f"The response has no sharp jump between the doses {quoted(campaign.arms.offers)}.")
+    return found

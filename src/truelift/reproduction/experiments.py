@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from truelift.accounts import Accounts
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.display import Block, Shown
@@ -20,6 +21,7 @@ from truelift.feedback import progress
 from truelift.files import PathLike, together, write_text
 from truelift.five_strata import STRATA, identify
 from truelift.means import OUTCOME, YES_OR_NO, Means
+from truelift.menu import Menu
 from truelift.models.estimators import CFOR
 from truelift.models.fitting import method_named
 from truelift.models.folds import in_chunks, seeded
@@ -160,7 +162,11 @@ class _RewardEvaluator:
         """A coupon buyer earns 1, and an incentive that is paid for nothing loses `cost`."""
         fit, ranking = METHODS.get(method, (method, "profit"))
         means = self.means[fit]
-        profit = INCENTIVES[incentive](margin=1 + cost, cost=cost).money(means, ["offer"], {}).profit
+        profit = (
+            Accounts(INCENTIVES[incentive](margin=1 + cost, cost=cost), Menu(["offer"]))
+            .money(means, {})
+            .profit
+        )
         score = {"purchase": means.sent(OUTCOME), "uplift": means.uplift, "profit": profit}[ranking]
         if self.fill_budget:
             score = score + 3  # Now every pair looks worth a send.

@@ -148,7 +148,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
     columns, ranking, planned = model.layout.encoder.binned, model.ranking, evaluation.mix.planned
     some = log.sample[log.sample.thinned(_TEACHING_ROWS)]
     x, amounts, people = some.rows.x, Valued(some, valuation).prospects.amounts, some.rows.weight
-    room = np.array([limits.sends, limits.spend]) / log.sample.rows.weight.sum()
+    room = np.array([limits.sends, limits.spend, *limits.guardrails.values()]) / log.sample.rows.weight.sum()
     shadow_price, threshold = np.mean([(c.shadow_price, c.threshold) for c in cutoffs.cutoffs], axis=0)
 
     def imitate(means: Means) -> list[Segment]:
@@ -156,12 +156,14 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
             return []
         money = valuation.money(means, amounts)
         # Squashed around the cut-off, so that splits go where the decision changes.
-        worth = money.profit - shadow_price * money.spend - threshold
+        worth = money.profit - shadow_price * money.spend - valuation.guardrail_charge(means) - threshold
         leaves = grow(columns, x.bins, np.tanh(worth / (np.median(abs(worth)) + 1e-300)), depth, people)
         members = np.array([leaf.among(columns, x.bins) for leaf in leaves]) * people / people.sum()
         profit, spend = members @ money.profit, members @ money.spend
         profit[profit < (valuation.budget.min_roi or 0) * spend] = 0
-        offers = _best_leaves(profit, spend, np.array([leaf.share for leaf in leaves]), room)
+        sends = np.broadcast_to([[leaf.share] for leaf in leaves], spend.shape)
+        harms = (members @ valuation.accounts.harm(means, name) for name in limits.guardrails)
+        offers = _best_leaves(profit, np.array([sends, spend, *harms]), room)
         offered = [replace(leaf, offer=offer) for leaf, offer in zip(leaves, offers, strict=True) if offer]
         return _merged(offered)
 
@@ -186,22 +188,25 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
     segments = imitate(means) if profit.high >= 0 else []
     return Rules(
         segments,
-        model.offers,
+        valuation.offers,
         profit if segments else ZERO,
         full if evaluation.mix.explored else evaluation.profit,
         moments.mean({Score("profit", "model"): 1.0, Score("profit", "rules"): -1.0}) if segments else full,
-        profile(columns, x.bins, means, people),
+        [] if means.numeric else profile(columns, x.bins, means, people),
         model.layout.encoder.as_of,
     )
 
 
-def _best_leaves(profit: Array, spend: Array, shares: Array, room: Array) -> list[int]:
-    """The offer for each leaf, or 0, that earns most within the `room` for rows and for money."""
+def _best_leaves(profit: Array, uses: Array, room: Array) -> list[int]:
+    """The offer for each leaf, or 0, that earns most within the `room` under each limit.
+
+    `uses` is shaped (limits, leaves, offers).
+    """
     leaves, offers = profit.shape
     if profit.max() <= 0:
         return [0] * leaves
     gains, most = profit.ravel() / profit.max(), 1 + 1e-9
-    uses = np.array([shares.repeat(offers), spend.ravel()]) / room.clip(1e-12)[:, None]
+    uses = uses.reshape(len(room), -1) / room.clip(1e-12)[:, None]
     if (1 + offers) ** leaves <= _MOST_CHOICES:
         choices = np.array([*product(range(1 + offers), repeat=leaves)])
         taken = (choices[:, :, None] == np.arange(1, 1 + offers)).reshape(len(choices), -1)

@@ -29,22 +29,28 @@ class Record(NamedTuple):
 
 RECORDS = {
     "model": Record(
-        "models.model.Model", "method ranking layout folds arm_rows order_spread payouts watermark"
+        "models.model.Model",
+        "method ranking layout folds arm_rows order_spread payouts watermark order_sizes",
     ),
-    "layout": Record("encoding.layout.Layout", "roles arms encoder distinct seed crowds verbatim"),
+    "layout": Record(
+        "encoding.layout.Layout", "roles arms encoder distinct seed crowds verbatim controls_engage"
+    ),
     "roles": Record(
         "campaigns.roles.Roles",
         "treatment outcome engagement revenue control offers id user item features ignore user_features "
-        "item_features propensity blank_as_zero adjust_for cluster weight goal positive as_of",
+        "item_features propensity blank_as_zero adjust_for cluster weight goal positive as_of "
+        "outcome_kind dose guardrails",
     ),
-    "arms": Record("campaigns.roles.Arms", "control offers"),
+    "arms": Record("campaigns.arms.Arms", "control offers doses"),
+    "doses": Record("campaigns.doses.Doses", "knots cuts levels unit control"),
     "encoder": Record("encoding.features.Encoder", "columns as_of"),
     "column": Record(
         "encoding.features.Column",
         "name kind side edges levels known shares span spellings unlearned verbatim",
     ),
-    "fold": Record("models.model.Fold", "chances=predictor orders"),
+    "fold": Record("models.fold.Fold", "chances=predictor orders guardrails"),
     "order_values": Record("models.orders.OrderValues", "mean stages offers"),
+    "order_sizes": Record("order_sizes.OrderSizes", "expected amounts orders"),
     "payouts": Record("models.payouts.Payouts", "tables"),
     "payout_table": Record(
         "models.payouts.PayoutTable", "return_cuts payout_cuts expected observed variance payout"
@@ -66,6 +72,15 @@ RECORDS = {
     "average": Record("models.ensemble.Average", "members"),
     "groups": Record("models.engine.groups.Groups", "columns tables"),
     "oblivious_trees": Record("models.engine.oblivious.ObliviousTrees", "start inputs cuts leaves"),
+    "purchases": Record("models.general.predictors.Purchases", "take buy shares"),
+    "amounts": Record("models.general.predictors.Amounts", "purchases size hurdle factor shares"),
+    "rising": Record("models.general.predictors.Rising", "predictor"),
+    "guardrails": Record("models.general.guardrails.Guardrails", "surfaces unit"),
+    "surface": Record(
+        "models.general.surface.Surface", "design link centre size groups level scale regression contrast"
+    ),
+    "design": Record("models.general.design.Design", "depth doses optional controls crossover"),
+    "contrast": Record("models.general.surface.Contrast", "regression trees scale noise weights"),
     # The papers' methods.
     "by_arm": Record("models.estimators.ByArm", "control offers engagement"),
     "from_scores": Record("models.estimators.FromScores", "fit engagement"),
@@ -88,10 +103,20 @@ RECORDS = {
     # Policies.
     "policy": Record("policy.live.Policy", "model rule"),
     "rule": Record("policy.rule.Rule", "valuation ranking cutoff experiment"),
-    "valuation": Record("policy.valuation.Valuation", "offers incentive budget seed payout_ratio"),
-    "coupon": Record("economics.Coupon", "margin cost send_cost"),
-    "cash": Record("economics.Cash", "margin cost send_cost"),
-    "budget": Record("policy.budget.Budget", "share count spend per_user min_roi overspend_risk"),
+    "valuation": Record(
+        "policy.valuation.Valuation", "menu incentive budget seed payout_ratio guardrail_prices"
+    ),
+    "menu": Record(
+        "menu.Menu", "offers control mix doses dose_is_share counts_orders engagement guardrails order_sizes"
+    ),
+    "coupon": Record(
+        "economics.Coupon",
+        "margin cost send_cost dose_cost guardrail_costs max_discount min_order uses logged",
+    ),
+    "cash": Record("economics.Cash", "margin cost send_cost dose_cost guardrail_costs"),
+    "budget": Record(
+        "policy.budget.Budget", "share count spend per_user min_roi overspend_risk offers guardrail_limits"
+    ),
     "cutoff": Record("policy.allocation.Cutoff", "shadow_price threshold tie_break"),
     "experiment": Record("policy.experiment.Experiment", "holdout explore offers per_user by_cluster seed"),
 }

@@ -32,7 +32,8 @@ def _fields(tag: str, fields: dict[str, Json]) -> dict[str, Json]:
         case "order_values":
             fields["stages"] = fields.pop("stack")
         case "valuation":
-            return {name: fields[name] for name in ("offers", "incentive", "budget", "seed")}
+            kept = {name: fields[name] for name in ("incentive", "budget", "seed")}
+            return kept | {"menu": {"menu": {"offers": fields["offers"]}}}
         case "policy":
             cutoff = {"cutoff": {"shadow_price": fields["price"], "threshold": fields["bar"]}}
             rule = {"valuation": fields["valuation"], "ranking": fields["model"]["model"]["ranking"]}

@@ -28,6 +28,25 @@ def stacking_weights(chances: Array, happened: Array, weight: Array, prior: Sequ
     return softmax(minimize(loss, np.zeros(len(counts)), jac=True, bounds=bounds, tol=1e-12).x)
 
 
+def least_squares_weights(members: Array, target: Array, precision: Array, prior: Sequence[float]) -> Array:
+    """The same for a weighted mean of held-out predictions, under normal errors of that `precision`."""
+    from scipy.optimize import minimize
+
+    errors, counts = members - target, np.array(prior)
+    centred = errors - errors.mean(axis=0)
+    gram, slope = (centred * precision) @ centred.T, (centred * precision) @ errors.mean(axis=0)
+
+    def loss(logits: Array) -> tuple[float, Array]:
+        shares = softmax(logits)
+        gradient = shares * (gram @ shares + slope) - counts
+        return shares @ (gram @ shares / 2 + slope) - counts @ np.log(
+            shares
+        ), gradient - shares * gradient.sum()
+
+    bounds = [(-10, 10)] * len(counts)
+    return softmax(minimize(loss, np.zeros(len(counts)), jac=True, bounds=bounds, tol=1e-12).x)
+
+
 def spike_and_slab(regressors: Array, target: Array, precision: Array, slabs: Iterable[Slab]) -> Array:
     """The posterior mean of coefficients that are each either zero or drawn from its slab."""
     inclusion, centre, spread = np.array([*slabs]).T

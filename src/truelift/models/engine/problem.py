@@ -36,6 +36,7 @@ class Problem:
 
     A yes-or-no `target` has a logit link. Any other has a log link and a gamma likelihood, which
     needs only the mean to be right. With a `floor`, the chance is `floor + (1 - floor) * expit(link)`.
+    An `additive` target is the link itself, with a squared loss.
     """
 
     heads: Sequence[Head]
@@ -43,22 +44,35 @@ class Problem:
     target: Array
     weight: Array
     floor: Array | None = None
+    additive: bool = False
 
     @classmethod
-    def of(cls, heads: Sequence[Head], target: Array, weight: Array, floor: Array | None = None) -> Problem:
+    def of(
+        cls,
+        heads: Sequence[Head],
+        target: Array,
+        weight: Array,
+        floor: Array | None = None,
+        *,
+        additive: bool = False,
+    ) -> Problem:
         floor = None if floor is None else floor.astype(np.float32)
-        return cls(heads, loadings(heads), target, weight.astype(np.float32), floor)
+        return cls(heads, loadings(heads), target, weight.astype(np.float32), floor, additive)
 
     def __len__(self) -> int:
         return len(self.target)
 
     def __getitem__(self, rows: Array | slice) -> Problem:
         floor = None if self.floor is None else self.floor[rows]
-        return Problem(self.heads, self.loading[:, rows], self.target[rows], self.weight[rows], floor)
+        return Problem(
+            self.heads, self.loading[:, rows], self.target[rows], self.weight[rows], floor, self.additive
+        )
 
     @property
     def start(self) -> float:
         """The link of the overall mean."""
+        if self.additive:
+            return float(self.weight @ self.target / (self.weight.sum() + 1e-9))
         if self.floor is not None:
             above = self.weight @ (self.target - self.floor) / (self.weight @ (1 - self.floor))
             return float(logit(np.clip(above, 0.05 * self.floor.mean(), 0.99)))
@@ -68,6 +82,8 @@ class Problem:
 
     def derivatives(self, link: Array) -> tuple[Array, Array]:
         """The gradient and the hessian of each row's weighted loss."""
+        if self.additive:
+            return self.weight * (link - self.target), self.weight + 1e-9
         if self.target.dtype != bool:
             return self.weight * (1 - self.target * np.exp(-link.clip(-5, 5))), self.weight
         chance = expit(link)
@@ -80,6 +96,8 @@ class Problem:
         return self.weight * (chance - self.target), self.weight * (chance * (1 - chance) + 1e-6)
 
     def loss(self, link: Array) -> float:
+        if self.additive:
+            return float((self.weight * (link - self.target) ** 2).sum(dtype=float)) / 2
         if self.target.dtype != bool:
             return float((self.weight * (link + self.target * np.exp(-link.clip(-30)))).sum(dtype=float))
         if self.floor is not None:

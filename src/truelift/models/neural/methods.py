@@ -17,9 +17,8 @@ from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import InputError, progress
 from truelift.five_strata import Chances
 from truelift.means import Means
-from truelift.models.folds import seeded
+from truelift.models.folds import Predictor, seeded
 from truelift.models.method import Method
-from truelift.models.model import Predictor
 from truelift.models.neural import gradients
 from truelift.models.neural.settings import PAPER, FeatureNetwork, NetworkSettings
 from truelift.models.neural.variational import LEAST_ROWS, Trainer

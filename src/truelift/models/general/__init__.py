@@ -1,0 +1,1 @@
+"""The default model beyond the papers' setting: numeric outcomes, doses, leaks and guardrails."""

@@ -1,0 +1,52 @@
+"""How orders vary about what is expected of them. A cap or a minimum order needs more than their mean."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from truelift.arrays import Array
+
+_BAND_ROWS, _MOST_BANDS = 150, 8
+_GROUP_ROWS, _MOST_GROUPS = 3, 200  # A group is the mean of several rows, so no customer's amount is kept.
+_REACH = 4  # How many times beyond the outer bands their orders are scaled.
+
+
+@dataclass(frozen=True)
+class OrderSizes:
+    """Held-out rows that used an offer, in bands by the amount `expected` of them.
+
+    `amounts` and `orders` are shaped (bands, groups), and each group is an equal share of its band's people.
+    """
+
+    expected: Array
+    amounts: Array
+    orders: Array
+
+    @classmethod
+    def of(cls, expected: Array, amount: Array, orders: Array, weight: Array) -> OrderSizes:
+        bands = np.array_split(
+            expected.argsort(kind="stable"), np.clip(len(amount) // _BAND_ROWS, 1, _MOST_BANDS)
+        )
+        groups = int(np.clip(len(bands[-1]) // _GROUP_ROWS, 1, _MOST_GROUPS))
+
+        def grouped(values: Array, band: Array) -> Array:
+            ranked = band[(amount / orders)[band].argsort(kind="stable")]
+            people, totals = (np.r_[0, part.cumsum()] for part in (weight[ranked], (weight * values)[ranked]))
+            return (
+                np.diff(np.interp(np.linspace(0, people[-1], groups + 1), people, totals))
+                * groups
+                / people[-1]
+            )
+
+        # The outer bands come again, scaled, for rows that are expected to lie beyond them.
+        factors, bands = np.r_[1 / _REACH, np.ones(len(bands)), _REACH], [bands[0], *bands, bands[-1]]
+        centres = np.array([grouped(expected, band).mean() for band in bands]) * factors
+        amounts = np.array([grouped(amount, band) for band in bands]) * factors[:, None]
+        return cls(centres, amounts, np.array([grouped(orders, band) for band in bands]))
+
+    def mean_of(self, payout: Callable[[Array, Array], Array], expected: Array) -> Array:
+        """Of a function of the amount and its number of orders, for rows with these `expected` amounts."""
+        return np.interp(expected, self.expected, payout(self.amounts, self.orders).mean(axis=1))
