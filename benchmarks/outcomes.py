@@ -34,7 +34,7 @@ def _planned(case: Case, world: World, log: pl.DataFrame, incentive: tl.Coupon, 
 
 
 def _numeric(world: World) -> dict[str, str]:
-    return {} if world.log["y"].is_in([0, 1]).all() else {"outcome_kind": "amount"}
+    return {} if np.isin(world.log["y"], (0, 1)).all() else {"outcome_kind": "amount"}
 
 
 def ours(case: Case, world: World) -> list[Array]:

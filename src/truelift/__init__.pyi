@@ -7,11 +7,14 @@ from .datasets.shop import shop as shop
 from .diagnosis.diagnostics import Diagnostics as Diagnostics, diagnose as diagnose
 from .diagnosis.population import OfferStrata as OfferStrata, Strata as Strata, strata as strata
 from .economics import Cash as Cash, Coupon as Coupon
+from .estimator import QiniScorer as QiniScorer, UpliftEstimator as UpliftEstimator
 from .evaluation.areas import Areas as Areas
 from .evaluation.comparison import Comparison as Comparison, compare as compare
 from .evaluation.moments import Estimate as Estimate
 from .evaluation.power import Power as Power, power as power
 from .evaluation.profit import Evaluation as Evaluation, evaluate as evaluate
+from .explanation.drivers import Driver as Driver
+from .explanation.explaining import Explanation as Explanation, explain as explain
 from .feedback import InputError as InputError
 from .job import Result as Result, run as run
 from .models.auto import Auto as Auto

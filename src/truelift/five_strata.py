@@ -79,12 +79,12 @@ def identify(means: Means, *, clip: bool = True) -> dict[str, Array]:
     """
     p, won_over = Chances.of(means), means.effect(ENGAGED_OUTCOME)
     never_buyer, always_buyer = 1 - p.p01 - p.p10 - p.p11, free_riding(means)
-    compliers = means.effect(ENGAGED)
+    never_taker, compliers = p.p01, means.effect(ENGAGED)
     if clip:
-        compliers = compliers.clip(min=0)
+        never_taker, compliers = never_taker.clip(min=0), compliers.clip(min=0)
         never_buyer, won_over = never_buyer.clip(min=0), won_over.clip(0, compliers)
         always_buyer = always_buyer.clip(0, won_over)
-    shares = never_buyer, p.p01, compliers - won_over, won_over - always_buyer, always_buyer
+    shares = never_buyer, never_taker, compliers - won_over, won_over - always_buyer, always_buyer
     return dict(zip(STRATA, shares, strict=True))
 
 

@@ -104,6 +104,10 @@ class Observer:
         found = outcomes.read_outcome(column, self.reading)
         if found.has_nulls() and not self.roles.blank_as_zero:
             raise InputError(blanks_message(column.name, found.null_count()))
+        if (found < 0).any():
+            raise InputError(
+                f"Guardrail {column.name!r} has negative values. Give how much of it each row had."
+            )
         return found.fill_null(0).cast(pl.Float64).to_numpy()
 
     def _outcome(self, column: pl.Series) -> pl.Series:

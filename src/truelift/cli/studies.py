@@ -36,6 +36,30 @@ def diagnose(judged: f.EvaluationFlags, as_json: f.Json = False) -> None:
     show(tl.diagnose(*judged.parsed(), seed=judged.seed), as_json)
 
 
+@command("explain model.truelift customers.csv --margin 20 --cost 5 --out reasons.csv")
+def explain(
+    model: f.ModelFile,
+    money: f.MoneyFlags,
+    reading: f.AudienceFlags,
+    audience: Annotated[
+        Path | None, f.Argument(metavar="[AUDIENCE]", help="Rows to give reasons for.")
+    ] = None,
+    out: Annotated[
+        Path | None, f.flag("FILE", "A table of each row's reasons, or an .html page of curves.")
+    ] = None,
+    as_json: f.Json = False,
+) -> None:
+    """Which features drive profit and uplift, and why each row is scored as it is."""
+    from truelift.reporting.page import save_explanation
+
+    refuse_overwrite([out], [model, audience])
+    found = tl.explain(tl.load(model), money.parsed(), audience, **reading.options())
+    if out:
+        save_explanation(found, out)
+        wrote(out)
+    show(found, as_json)
+
+
 @command("compare log.csv --treatment sent --outcome bought --margin 20 --cost 5 --budget 30% --score rfm")
 def compare(
     roles: f.CampaignFlags,

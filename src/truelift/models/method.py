@@ -12,12 +12,14 @@ from truelift.campaigns.campaign import Campaign
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice
+from truelift.models.evidence import Evidence
 from truelift.models.fold import completed
 from truelift.models.folds import Predictor, cross_fit
 from truelift.models.model import Model, Ranking
 from truelift.models.orders import order_sizes, order_spread
 from truelift.models.params import Params
 from truelift.models.payouts import Payouts
+from truelift.models.propensity import supported
 from truelift.models.study import Study
 from truelift.models.watermark import Watermark
 
@@ -63,8 +65,11 @@ class Method(Params, ABC):
         model = Model(self.name, self.ranking, layout, folds, campaign.arm_rows, 1.0)
         some = rows[:_HELD_OUT_ROWS]  # They are in the order of a hash.
         held_out = model.held_out(some)
+        as_logged = replace(study.log.rows, propensity=study.propensity)[:_HELD_OUT_ROWS]
+        comparable = supported(as_logged, study.assignment.shares)
         return replace(
             model,
+            evidence=Evidence.of(layout.encoder, as_logged[comparable], held_out[comparable]),
             order_spread=order_spread(rows, some, held_out),
             order_sizes=order_sizes(some, held_out, layout),
             payouts=Payouts.learn(some, held_out, model.predict, layout),

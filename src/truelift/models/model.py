@@ -22,6 +22,7 @@ from truelift.means import (
     ENGAGED_PART,
     Means,
 )
+from truelift.models.evidence import Evidence
 from truelift.models.fold import Fold, quantities_of
 from truelift.models.folds import Fitted, by_fold, in_chunks
 from truelift.models.payouts import Payouts
@@ -46,6 +47,7 @@ class Model(Shown):
         payouts: Corrects a plan's spend. A format 1 file has none.
         watermark: Recognises the log after an edit. A format 1 file has none.
         order_sizes: How discounted orders vary, for a coupon with a cap or a minimum order.
+        evidence: What held-out rows showed along each feature, for `explain`.
 
     Examples:
         >>> model.offers, "channel" in model.features
@@ -61,6 +63,7 @@ class Model(Shown):
     payouts: Payouts | None = None
     watermark: Watermark | None = None
     order_sizes: OrderSizes | None = None
+    evidence: Evidence | None = None
 
     @property
     def offers(self) -> list[str]:

@@ -2,12 +2,12 @@
 
 A plan picks the rows that look cheap for what they earn, and so picks those whose cost the model has
 underestimated. These tables measure that for any plan. They group an offer's rows by expected return, and
-then by the chance of a payout, and keep only each group's totals.
+then by the chance of a payout, and keep only each group's totals. A guardrail is one more kind of payout.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -18,7 +18,7 @@ from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import FOLDS, Rows
 from truelift.hashing import uniform
-from truelift.means import ENGAGED, OUTCOME, REVENUE, Means
+from truelift.means import ENGAGED, OUTCOME, REVENUE, Means, guardrail
 
 _PAYOUTS_A_BAND, _MOST_BANDS, _PARTS = 8, 60, 3
 _PLACED_ROWS = 20_000
@@ -111,24 +111,40 @@ class Payouts:
     def learn(
         cls, rows: Rows, held_out: Means, predict: Callable[[Features], Means], layout: Layout
     ) -> Payouts:
-        tables = {}
+        tables, roles = {}, layout.roles
         margins = [quantity for quantity in (OUTCOME, REVENUE) if quantity in held_out.quantities]
         costs = [quantity for quantity in held_out.quantities if quantity.startswith(ENGAGED)]
-        if not layout.roles.engagement:
+        harms = [guardrail(place) for place in range(len(roles.guardrails))]
+        in_control = [*costs, *harms] if layout.controls_engage or not roles.engagement else harms
+        if not roles.engagement:
             rows, held_out = replace(rows, engaged=np.ones(len(rows), bool)), held_out.applied()
-        paid_arms = 1 + held_out.offers
-        for arm in range(0 if layout.controls_engage or not layout.roles.engagement else 1, paid_arms):
+        for arm in range(0 if in_control else 1, 1 + held_out.offers):
             members = np.flatnonzero(rows.arm == arm)
             some, by_fold, final = rows[members], held_out[members], predict(rows.x[members[:_PLACED_ROWS]])
-            for a, margin, cost in product([arm - 1] if arm else range(held_out.offers), margins, costs):
-                axes = ((means.gain(margin, a), means.sent(cost)[:, a]) for means in (by_fold, final))
-                paid, expected = some.observed()[cost], some.as_sent(by_fold.by_arm(cost))
-                tables[_name(a, margin, cost, not arm)] = PayoutTable.learn(some, paid, expected, *axes)
+            offers, observed = [arm - 1] if arm else range(held_out.offers), some.observed()
+            for a, margin, cost in product(offers, margins, [*costs, *harms] if arm else in_control):
+                axes = (_grouped_by(means, a, margin, cost) for means in (by_fold, final))
+                table = PayoutTable.learn(some, observed[cost], some.as_sent(by_fold.by_arm(cost)), *axes)
+                tables[_name(a, margin, cost, not arm)] = table
         return cls(tables)
 
-    def table(self, offer: int, margin: str, cost: str, *, control: bool = False) -> PayoutTable | None:
-        """`offer` counts from 0. The others name the quantities that are earned on and paid on."""
-        return self.tables.get(_name(offer, margin, cost, control))
+    def like(
+        self, means: Means, keys: Array, planned: Array, margin: str, cost: str, *, control: bool = False
+    ) -> Iterator[tuple[PayoutTable, Array]]:
+        """Each offer's table, with the `scale` that makes its groups stand for the chosen rows.
+
+        `planned` is what each row is expected to be paid under each offer, shaped (offers, rows). `margin` and
+        `cost` name the quantities that are earned on and paid on.
+        """
+        for a, spend in enumerate(planned):
+            if (table := self.tables.get(_name(a, margin, cost, control))) and (sent := spend > 0).any():
+                gain, payout = _grouped_by(means, a, margin, cost)
+                yield table, table.scale(gain[sent], payout[sent], keys[sent], spend[sent])
+
+
+def _grouped_by(means: Means, offer: int, margin: str, cost: str) -> tuple[Array, Array]:
+    paid = means.sent(cost)[:, offer] if cost.startswith(ENGAGED) else means.gain(cost, offer)
+    return means.gain(margin, offer), paid
 
 
 def _name(offer: int, margin: str, cost: str, control: bool) -> str:

@@ -47,7 +47,7 @@ class Plan(Shown):
         explored: How many of those sends were drawn at random.
         spend: The expected spend, corrected by what held-out rows like the chosen ones were paid.
         spend_range: Where the real spend should fall, 95 times in 100.
-        guardrails: What the model expects the sends to add to each.
+        guardrails: What the sends are expected to add to each, corrected as the spend is.
         limits: What was planned to. Under `overspend_risk` that is less than the budget.
         held_out: Whether the audience is the model's own log, scored out of fold.
 
@@ -274,7 +274,10 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         round(explored),
         spend,
         _likely_range(calibration.bill, spend),
-        dict(zip(names, harm.tolist(), strict=True)),
+        {
+            name: calibration.harm_ratios[name] * total
+            for name, total in zip(names, harm.tolist(), strict=True)
+        },
         calibration.limits,
         Policy(model, rule),
         audience,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import product
 
 import numpy as np
 import polars as pl
@@ -15,6 +14,7 @@ from truelift.campaigns.observing import KEY
 from truelift.encoding.rows import PERSON
 from truelift.feedback import notice
 from truelift.hashing import uniform
+from truelift.means import guardrail
 from truelift.models.model import Model
 from truelift.models.payouts import Payouts
 from truelift.policy.budget import Limits
@@ -28,6 +28,8 @@ _SAMPLE_ROWS, _LEAST_SENDS = 100_000, 100
 _PACES = (1, 1, 0.5, 0.5, 0.5, 0.5, 0.25, 0.25)  # Later steps are shorter, in case the two chase each other.
 _CLOSE = 0.002
 _CORRELATED = 1.2  # The rows that measure the payouts also chose the plan, which adds to the variance.
+_HARM_DOUBT = 1.0  # How far off a plan's expected harm may be, as a share of it, before the data speaks.
+_HARM_RATIOS = (0.7, 20.0)  # Luck in the held-out rows must not loosen a limit by much.
 _PRIOR_PAYOUTS = 1  # The model's own prediction counts for this many, which steadies a very small plan.
 
 
@@ -97,18 +99,13 @@ def _held_out_ratio(
     paid_on = np.array([accounts.paid_on(cost, means) for cost in costs])
     # The tables count redemptions. Where each is paid by its order's size, that size adds to the error.
     spread = max(accounts.spread(cost, means, 1.0) for cost in costs)
-    parts = enumerate(valuation.menu.parts(offer, means.offers))
-    for (a, part), paid in product(parts, sorted(set(paid_on))):
-        spend = predicted * part * (paid_on[offer - 1] == paid)
-        if not (table := payouts.table(a, earned, paid, control=control)):
-            continue
-        sent = spend > 0
-        scale = table.scale(
-            means.gain(earned, a)[sent], means.sent(paid)[sent, a], prospects.key[sent], spend[sent]
-        )
-        expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
-        variance += _CORRELATED * scale**2 @ (table.variance + (spread - 1) * table.observed)
-        payout_sizes += scale**2 @ table.expected * table.payout
+    planned = predicted * valuation.menu.parts(offer, means.offers)
+    for paid in sorted(set(paid_on)):
+        on_this = planned * (paid_on == paid)[offer - 1]
+        for table, scale in payouts.like(means, prospects.key, on_this, earned, paid, control=control):
+            expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
+            variance += _CORRELATED * scale**2 @ (table.variance + (spread - 1) * table.observed)
+            payout_sizes += scale**2 @ table.expected * table.payout
     if not expected > 0:
         return 1.0, 0.0
     # Half a payout more, as in Jeffreys' prior, makes real spend over a budget set by the ratio unbiased.
@@ -119,13 +116,39 @@ def _held_out_ratio(
     return float(ratio), float(variance * (predicted.sum() / exposure) ** 2)
 
 
+def harm_ratios(model: Model, valuation: Valuation, prospects: Prospects, offer: Array) -> dict[str, float]:
+    """For each guardrail: what these sends really add to it, over what the model expects.
+
+    A plan picks the rows that look harmless, and so picks those whose harm was underestimated. The held-out
+    correction is a difference between two arms, and is shrunk where it is mostly noise.
+    """
+    means, accounts, ratios = prospects.means, valuation.accounts, {}
+    parts, earned = prospects.people * valuation.menu.parts(offer, means.offers), accounts.earned_on(means)
+    for place, name in enumerate(valuation.menu.guardrails):
+        quantity, correction, variance = guardrail(place), 0.0, 0.0
+        for sign, level in (1, means.sent(quantity)), (-1, means.unsent(quantity)):
+            assert model.payouts
+            for table, scale in model.payouts.like(
+                means, prospects.key, parts * level.T, earned, quantity, control=sign < 0
+            ):
+                correction += sign * scale @ (table.observed - table.expected)
+                variance += scale**2 @ table.variance
+        predicted = float((parts * means.effect(quantity).T).sum())
+        doubt = (_HARM_DOUBT * predicted) ** 2 + max(correction**2 - 4 * variance, 0)
+        corrected = predicted + correction * doubt / (doubt + variance + 1e-300)
+        ratios[name] = float(np.clip(corrected / predicted, *_HARM_RATIOS)) if predicted > 0 else 1.0
+    return ratios
+
+
 @dataclass(frozen=True)
 class Calibrated:
-    """A `rule` whose valuation has the right `payout_ratio`, the `limits` to plan to, and the `bill`."""
+    """A `rule` whose valuation has the right `payout_ratio`, the `limits` to plan to, the `bill`, and the
+    `harm_ratios`."""
 
     rule: Rule
     limits: Limits
     bill: Bill
+    harm_ratios: dict[str, float]
 
 
 def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading: Reading) -> Calibrated:
@@ -142,6 +165,7 @@ def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading:
             "This model is from an earlier release, and cannot correct its spend by held-out rows, so a plan "
             "may overspend. Fit it again."
         )
+    ratios = dict.fromkeys(rule.valuation.menu.guardrails, 1.0)
     for pace in _PACES:
         rule, offer, scale = _sample_plan(rule, limits, frame, share, reading)
         found, ratio = bill(model, rule.valuation, prospects, offer, scale), rule.valuation.payout_ratio
@@ -152,9 +176,16 @@ def calibrated(model: Model, rule: Rule, scored: Shards, people: float, reading:
             safe = budget.spend * min(1.0, found.mean / found.quantile(1 - budget.overspend_risk))
             settled &= math.isclose(safe, limits.spend, rel_tol=_CLOSE)
             limits = replace(limits, spend=limits.spend + pace * (safe - limits.spend))
-        if settled or not budget.on_money:
+        settled |= not budget.on_money
+        for name, harm_ratio in harm_ratios(model, rule.valuation, prospects, offer).items():
+            settled &= name not in limits.guardrails or math.isclose(harm_ratio, ratios[name], rel_tol=0.03)
+            ratios[name] += pace * (harm_ratio - ratios[name])
+        limits = replace(
+            limits, guardrails={n: most / ratios[n] for n, most in budget.guardrail_limits.items()}
+        )
+        if settled:
             break
-    return Calibrated(rule, limits, found)
+    return Calibrated(rule, limits, found, ratios)
 
 
 def _sample_plan(

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from truelift.evaluation.curves import Outcome
     from truelift.evaluation.moments import Estimate
     from truelift.evaluation.profit import Evaluation
+    from truelift.explanation.drivers import Driver
 
 # From Okabe and Ito's palette. Lines also differ in their dashes, for print and for any eyes.
 BLUE, VERMILION, SKY, GREY, INK = "#0072B2", "#D55E00", "#56B4E9", "#A9A9A9", "#22272e"
@@ -251,6 +252,45 @@ def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     for axis in (ax.xaxis, ax.yaxis):
         (show_amounts if diagnostics.roles.numeric else show_shares)(axis)
     return _finished(ax, xlabel="Predicted uplift", ylabel="Held-out uplift")
+
+
+def driver(feature: Driver, ax: Axes | None = None, *, measure: str = "profit") -> Axes:
+    """Held-out and predicted profit or uplift, along one feature's values.
+
+    Args:
+        feature: One of the `drivers` that `explain` found.
+        ax: Where to draw. By default, on new axes.
+        measure: `profit` or `uplift`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> ax = tl.charts.driver(tl.explain(model, coupon).drivers[0])
+    """
+    if not feature.curve or measure not in feature.reliance:
+        raise InputError(
+            f"There is no curve of {measure!r} by {feature.feature!r}. Choose profit or uplift, and no id."
+        )
+    ax, rows, held_out = (
+        canvas(ax, "x"),
+        range(len(feature.curve)),
+        [p.held_out[measure] for p in feature.curve],
+    )
+    middles = [figure.estimate for figure in held_out]
+    ax.errorbar(middles, rows, xerr=whiskers(held_out), fmt="o", color=BLUE, label="Held out (95%)")
+    ax.plot(
+        [p.predicted[measure] for p in feature.curve],
+        rows,
+        "D",
+        color=VERMILION,
+        fillstyle="none",
+        label="Predicted",
+    )
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    name_rows(ax, [point.values for point in feature.curve])
+    show_amounts(ax.xaxis)
+    return _finished(ax, xlabel=f"{measure.capitalize()} a send", ylabel=label(feature.feature))
 
 
 def overlap(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:

@@ -17,6 +17,7 @@ from truelift.economics import Incentive, PerOffer
 from truelift.evaluation.curves import HEADLINE
 from truelift.evaluation.moments import Estimate
 from truelift.evaluation.profit import evaluate
+from truelift.explanation.explaining import Explanation
 from truelift.feedback import listening, quoted
 from truelift.files import PathLike, refuse_overwrite, write_text
 from truelift.models.model import Model
@@ -195,3 +196,12 @@ def save_prices(prices: Prices, path: PathLike) -> None:
     from truelift.reporting import charts
 
     return write_text(path, render("prices.html", prices=prices, charts=charts))
+
+
+def save_explanation(explanation: Explanation, path: PathLike) -> None:
+    """As a page of curves where the path ends in `.html`, and otherwise as the table of reasons."""
+    if not str(path).lower().endswith(".html"):
+        return explanation.save(path)
+    from truelift.reporting import charts
+
+    return write_text(path, render("explanation.html", explanation=explanation, charts=charts))

@@ -30,7 +30,7 @@ class Record(NamedTuple):
 RECORDS = {
     "model": Record(
         "models.model.Model",
-        "method ranking layout folds arm_rows order_spread payouts watermark order_sizes",
+        "method ranking layout folds arm_rows order_spread payouts watermark order_sizes evidence",
     ),
     "layout": Record(
         "encoding.layout.Layout", "roles arms encoder distinct seed crowds verbatim controls_engage"
@@ -55,6 +55,7 @@ RECORDS = {
     "payout_table": Record(
         "models.payouts.PayoutTable", "return_cuts payout_cuts expected observed variance payout"
     ),
+    "evidence": Record("models.evidence.Evidence", "groups shares predicted residuals covariances"),
     "watermark": Record("models.watermark.Watermark", "counts sums misfit"),
     # The default model.
     "response": Record("models.response.Response", "context take buy offers"),
