@@ -16,19 +16,19 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import designs
 import polars as pl
 from common import show
-from designs import DESIGNS, EFFECTS, Terms, World, simulate
+from designs import EFFECTS, Terms, Truth
+from outcome_designs import OUTCOME_DESIGNS
 from scipy.stats import binom
 
 import truelift as tl
-from truelift.datasets.simulator import observe
-from truelift.five_strata import Chances
 from truelift.job import Job
 from truelift.reporting.summary import Summary
 from truelift.tables.table import open_table
 
+DESIGNS = designs.DESIGNS | OUTCOME_DESIGNS
 _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hundred.
 # Under one control buyer is expected among the rows sent to. An interval that is safe when there is none, as
 # there mostly is, cannot come out at exactly 95%.
@@ -38,7 +38,7 @@ _TOO_FEW_EVENTS = {"thin control"}
 def trial(task: tuple[str, str, int, str]) -> list[dict[str, Any]]:
     """One log and one fit, then each of its design's plans, in the steps that `run` takes."""
     name, effect, seed, effort = task
-    world, job, rows = simulate(DESIGNS[name], effect, seed), None, []
+    world, job, rows = DESIGNS[name].simulate(effect, seed), None, []
     for plan, terms in DESIGNS[name].plans.items():
         row = {"design": f"{name}, {plan}".strip(", "), "effect": effect, "seed": seed}
         try:
@@ -47,34 +47,39 @@ def trial(task: tuple[str, str, int, str]) -> list[dict[str, Any]]:
                 world.campaign, incentive, open_table(world.audience), tl.Auto(effort), seed
             )
             summary = job.conclude(incentive, terms.budget, terms.holdout, terms.explore)
-            rows.append(row | {"refused": None} | against_truth(summary, world, terms, seed))
+            rows.append(row | {"refused": None} | against_truth(summary, world.truth(terms), terms))
         except tl.InputError as error:
             rows.append(row | {"refused": str(error)})
     return rows
 
 
-def against_truth(summary: Summary, world: World, terms: Terms, seed: int) -> dict[str, Any]:
+def against_truth(summary: Summary, truth: Truth, terms: Terms) -> dict[str, Any]:
     """Coverage and spend are of the plan that was judged, even where the verdict withdrew it."""
-    plan, labels = summary.judged, ["a", "b"][: world.truth.offers]
+    plan, labels = summary.judged, truth.offers
     assert plan is not None
     offer = plan["offer"].replace_strict(labels, range(1, len(labels) + 1), default=0).to_numpy()
-    profits = world.incentive(terms).money(world.truth, labels, {}).profit
-    earned = profits[offer > 0, offer[offer > 0] - 1].sum()
+    profits, chosen = truth.profit, (offer > 0, offer[offer > 0] - 1)
+    earned, bill = profits[chosen].sum(), truth.bill[chosen].sum()
     planned = plan.sent - plan.explored
     at_random = (planned * profits.mean(axis=0).max()) + plan.explored * profits.mean()
-    engaged, bought = observe(np.random.default_rng(seed), Chances.of(world.truth), offer)
-    bill = terms.cost * (engaged * bought).sum() + terms.send_cost * plan.sent
     claimed, (least, most) = summary.evaluation.profit * summary.scale, plan.spend_range
     tolerance, budget = 1e-6 * len(offer), terms.budget.spend
     binding = budget and plan.policy.rule.cutoff.shadow_price > 0
+    harm, harm_covered, harm_over_limit = None if truth.harm is None else truth.harm[chosen].sum(), None, None
+    for name, held_out in summary.evaluation.guardrails.items() if plan.sent else ():
+        harm_covered = held_out.low <= harm / summary.scale <= held_out.high
+        if plan.policy.rule.valuation.guardrail_prices.get(name):
+            harm_over_limit = harm / terms.budget.guardrail_limits[name]
     return {
+        "harm_covered": harm_covered,
+        "harm_over_limit": harm_over_limit,
         "profit_is_nil": earned <= tolerance,
         "claims_profit": summary.verdict == "send",
         "targeting_is_nil": earned - at_random <= tolerance or earned <= tolerance,
         "claims_targeting": summary.evaluation.targeting_pays,
         "profit_too_high": claimed.low > earned + tolerance if plan.sent else None,
         "profit_too_low": claimed.high < earned - tolerance if plan.sent else None,
-        "spend_covered": least <= bill <= most if plan.sent and terms.cost else None,
+        "spend_covered": least <= bill <= most if most > least else None,
         "bill_over_budget": bill / budget if binding else None,
         "risk": terms.budget.overspend_risk,
     }
@@ -90,12 +95,14 @@ def rates(runs: pl.DataFrame, by: list[str]) -> pl.DataFrame:
         "profit_too_high": pl.col("profit_too_high"),
         "profit_covered": ~(pl.col("profit_too_high") | pl.col("profit_too_low")),
         "spend_covered": pl.col("spend_covered"),
+        "harm_covered": pl.col("harm_covered"),
         "overspent": pl.when(pl.col("risk").is_not_null()).then(pl.col("bill_over_budget") > 1),
     }
     real_spend = pl.when(pl.col("risk").is_null()).then("bill_over_budget")
     return runs.group_by(by, maintain_order=True).agg(
         *(share.mean().alias(name) for name, share in shares.items()),
         *(share.count().alias(f"{name}_of") for name, share in shares.items()),
+        real_harm=pl.mean("harm_over_limit"),
         real_spend=real_spend.mean(),
         real_spend_error=real_spend.std() / real_spend.count().sqrt(),
     )
@@ -104,7 +111,7 @@ def rates(runs: pl.DataFrame, by: list[str]) -> pl.DataFrame:
 def misses(table: pl.DataFrame) -> Iterator[str]:
     """Each rate that is beyond its target. Coverage can also miss by being too high."""
     ceilings = {"refused": 0.01, "false_profit": 0.025, "false_targeting": 0.025, "profit_too_high": 0.025}
-    exact = {"profit_covered": 0.95, "spend_covered": 0.95, "overspent": 0.05}
+    exact = {"profit_covered": 0.95, "spend_covered": 0.95, "harm_covered": 0.95, "overspent": 0.05}
     for row in table.to_dicts():
         for name, target in (ceilings | exact).items():
             if runs := row[f"{name}_of"]:
@@ -116,10 +123,10 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
             yield f"{row['design']}: real spend is {row['real_spend']:.1%} of the budget"
 
 
-def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "normal") -> pl.DataFrame:
+def audit(names: list[str], seeds: range, workers: int = 1, effort: str = "normal") -> pl.DataFrame:
     """Each seed is run with no effect, and with one, which is constant and varied by turns."""
     null, *real = EFFECTS
-    pairs = product(designs, seeds)
+    pairs = product(names, seeds)
     tasks = [(name, effect, seed, effort) for name, seed in pairs for effect in (null, real[seed % 2])]
     if workers == 1:
         trials = list(map(trial, tasks))
@@ -127,7 +134,8 @@ def audit(designs: list[str], seeds: range, workers: int = 1, effort: str = "nor
         os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
         with multiprocessing.get_context("spawn").Pool(workers, logging.disable) as pool:
             trials = pool.map(trial, tasks, chunksize=6)
-    types = dict.fromkeys(("bill_over_budget", "risk"), pl.Float64) | {"spend_covered": pl.Boolean}
+    types = dict.fromkeys(("bill_over_budget", "harm_over_limit", "risk"), pl.Float64)
+    types |= dict.fromkeys(("spend_covered", "harm_covered"), pl.Boolean)
     return pl.DataFrame([row for rows in trials for row in rows], infer_schema_length=None).cast(types)
 
 

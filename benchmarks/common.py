@@ -49,5 +49,5 @@ def show(rows: Iterable[dict[str, Any]] | pl.DataFrame) -> None:
         "tbl_hide_column_data_types": True,
         "float_precision": 3,
     }
-    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, tbl_hide_dataframe_shape=True, **options):
+    with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=260, tbl_hide_dataframe_shape=True, **options):
         print(pl.DataFrame(rows), flush=True)

@@ -6,7 +6,7 @@ have that form, as it would not have a real shop's.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,7 +17,6 @@ from truelift.arrays import Array
 from truelift.datasets.simulator import observe
 from truelift.economics import Incentive
 from truelift.five_strata import Chances
-from truelift.means import Means
 
 EFFECTS = ("null", "constant", "varied")
 AUDIENCE_ROWS = 8_000
@@ -33,6 +32,7 @@ class Terms:
     send_cost: float = 0.0
     holdout: float = 0.0
     explore: float = 0.0
+    money: dict[str, Any] = field(default_factory=dict)  # Any other terms of the coupon.
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,9 @@ class Design:
     roles: dict[str, Any] = field(default_factory=lambda: {"id": "customer"})
     plans: dict[str, Terms] = field(default_factory=lambda: {"": Terms()})
 
+    def simulate(self, effect: str, seed: int) -> "World":
+        return _simulate(self, effect, seed)
+
 
 BUDGETS = {
     "": Terms(),
@@ -97,17 +100,27 @@ DESIGNS = {
 }
 
 
+class Truth(NamedTuple):
+    """What each of the `offers` would add for each row: its expected `profit` and `harm`, and one draw of
+    its `bill`. All are shaped (rows, offers)."""
+
+    offers: list[str]
+    profit: Array
+    bill: Array
+    harm: Array | None = None
+
+
 @dataclass(frozen=True)
 class World:
-    """A declared log, an audience, and what its rows would truly do."""
+    """A declared log, an audience, and under any terms the incentive and the truth."""
 
     campaign: tl.Campaign
     audience: pl.DataFrame
-    truth: Means
     incentive: Callable[[Terms], Incentive]
+    truth: Callable[[Terms], Truth]
 
 
-def _customers(rng: np.random.Generator, people: int, repeats: int) -> pl.DataFrame:
+def draw_customers(rng: np.random.Generator, people: int, repeats: int) -> pl.DataFrame:
     columns = {
         "customer": rng.choice(10**9, people, replace=False),
         "recency": rng.integers(1, 365, people),
@@ -118,7 +131,7 @@ def _customers(rng: np.random.Generator, people: int, repeats: int) -> pl.DataFr
     return pl.DataFrame({name: values.repeat(repeats) for name, values in columns.items()})
 
 
-def _keenness(customers: pl.DataFrame) -> Array:
+def keenness(customers: pl.DataFrame) -> Array:
     return ((180 - customers["recency"]) / 160 + 0.5 * (customers["basket"].log() - 4)).to_numpy()
 
 
@@ -135,7 +148,7 @@ def _by_rule(customers: pl.DataFrame) -> Array:
 def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) -> Chances:
     """`hidden` multiplies the rarer of buying and not buying. Its mean is one, so the audience needs none."""
     rare = min(design.buy_rate, 1 - design.buy_rate)
-    chance = (0.6 * rare + 0.5 * expit(logit(0.8 * rare) + _keenness(customers)).clip(max=2 * rare)) * hidden
+    chance = (0.6 * rare + 0.5 * expit(logit(0.8 * rare) + keenness(customers)).clip(max=2 * rare)) * hidden
     if design.rules:
         chance = np.where(_by_rule(customers), 0.45, 0.04)
     alone = (chance if design.buy_rate < 0.5 else 1 - chance)[:, None]
@@ -147,12 +160,12 @@ def _truth(design: Design, effect: str, customers: pl.DataFrame, hidden: Array) 
     return Chances(alone, 0.4 * alone + 0 * won, 0.1 * (1 - alone - won), 0.6 * alone + won)
 
 
-def simulate(design: Design, effect: str, seed: int) -> World:
+def _simulate(design: Design, effect: str, seed: int) -> World:
     rng = np.random.default_rng([seed, EFFECTS.index(effect)])
     people = design.rows // design.repeats
-    log = _customers(rng, people, design.repeats)
+    log = draw_customers(rng, people, design.repeats)
     person, hidden = np.arange(len(log)) // design.repeats, np.ones(len(log))
-    chance = expit(logit(design.treated) + design.confounding * _keenness(log))
+    chance = expit(logit(design.treated) + design.confounding * keenness(log))
     draw = rng.random(people)[person]
     if design.repeats > 1:
         hidden = rng.uniform(0.1, 1.9, people)[person]
@@ -180,17 +193,24 @@ def simulate(design: Design, effect: str, seed: int) -> World:
         log = log.with_columns(weight=np.where(bought, 1, 1 / design.kept))
         log = log.filter((bought == 1) | (rng.random(len(log)) < design.kept))
 
-    audience = _customers(rng, AUDIENCE_ROWS // design.repeats, design.repeats)
-    truth = _truth(design, effect, audience, np.ones(len(audience))).means()
-    if design.order_spread:
-        truth = truth.with_orders(2.5 * MARGIN, 2.5 * MARGIN)
+    audience = draw_customers(rng, AUDIENCE_ROWS // design.repeats, design.repeats)
+    chances = _truth(design, effect, audience, np.ones(len(audience)))
     if design.churn:
         log = _dated(log.with_columns(bought=1 - pl.col("bought")), "2026-03-01")
         audience = _dated(audience, "2026-09-01")
     campaign = tl.Campaign(log, treatment="arm", engagement="engaged", outcome="bought", **design.roles)
     margin = "40%" if design.order_spread else MARGIN
+
+    def truth(terms: Terms) -> Truth:
+        arms = (np.full(len(chances), 1 + a) for a in range(design.offers))
+        redeemed = np.column_stack(
+            [np.prod(observe(np.random.default_rng(seed), chances, arm), axis=0) for arm in arms]
+        )
+        profit = MARGIN * chances.uplift - terms.cost * chances.p11 - terms.send_cost
+        return Truth(["a", "b"][: design.offers], profit, terms.cost * redeemed + terms.send_cost)
+
     return World(
-        campaign, audience, truth, lambda t: tl.Coupon(margin=margin, cost=t.cost, send_cost=t.send_cost)
+        campaign, audience, lambda t: tl.Coupon(margin=margin, cost=t.cost, send_cost=t.send_cost), truth
     )
 
 
