@@ -101,7 +101,7 @@ def _forest(rows: int, curve: PolynomialFeatures | None = None) -> CausalForestD
 
 def dose_forest(x: Array, dose: Array, y: Array, new: Array, levels: Array, degree: int) -> Array:
     """The uplift at each level, from EconML's forest with a polynomial in a continuous treatment."""
-    forest = _forest(len(y), PolynomialFeatures(degree, include_bias=False)).fit(y, dose, X=x)
+    forest = _forest(len(y), PolynomialFeatures(degree, include_bias=False)).fit(y, dose[:, None], X=x)
     return forest.const_marginal_effect(new).reshape(len(new), -1) @ (
         levels ** np.arange(1, degree + 1)[:, None]
     )

@@ -10,9 +10,10 @@ import numpy as np
 
 from truelift.arrays import Array
 from truelift.encoding.rows import FOLDS
-from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valued, only, under
+from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valued, alone, only, under
 from truelift.evaluation.moments import ZERO, Columns, Estimate, Moments, Score, Steps
 from truelift.evaluation.scored import Batch
+from truelift.menu import Menu
 from truelift.models.model import Ranking
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import Candidates
@@ -20,6 +21,7 @@ from truelift.policy.valuation import Valuation
 
 RANKED: dict[str, Ranking] = {"purchase_probability": "purchase", "uplift": "uplift"}
 GAIN, LEFT_OUT = "the plan's gain over", "left out"
+_SINGLE_DOSES = 8
 NEARLY_EVERYONE = 0.995  # A plan that sends one offer to more than this share has not chosen among rows.
 
 
@@ -84,7 +86,9 @@ class Contest:
         columns |= {Score(metric, PLAN): column for metric, column in plan.items()}
 
         rival_profits = {
-            rival: under(scores["profit"], self.cutoffs[rival].decide(candidates, batch))
+            rival: under(
+                scores["profit"], self.cutoffs[rival].decide(candidates, batch) * (1 + (rival.offer or 0))
+            )
             for rival, candidates in _rivals(valued, sends)
         }
         for a, blanket_profit in enumerate(scores["profit"].T):
@@ -103,7 +107,9 @@ class Contest:
 
     def hardest(self, moments: Moments, name: str) -> Contender:
         """Where there is a choice of offer, a baseline gets the one that did best, in hindsight."""
-        rivals = (Contender(name, a) for a in range(len(self.valuation.offers)))
+        menu = self.valuation.menu
+        offers = _single_offers(menu) if name == "best_single_offer" else range(len(menu.offers))
+        rivals = (Contender(name, a) for a in offers)
         return min(rivals, key=lambda rival: moments.total(Score(GAIN, rival)))
 
     def baselines(self, moments: Moments, steps: Steps) -> dict[str, Estimate]:
@@ -120,16 +126,23 @@ class Contest:
         return gains
 
 
+def _single_offers(menu: Menu) -> list[int]:
+    """Those to try alone. Profit is smooth in the dose, so of many doses a few will do."""
+    offers = len(menu.offers)
+    tried = min(offers, _SINGLE_DOSES) if menu.doses else offers
+    return np.linspace(0, offers - 1, tried).round().astype(int).tolist() if offers > 1 else []
+
+
 def _rivals(valued: Valued, plan: Candidates) -> Iterator[tuple[Contender, Candidates]]:
     """The other rankings and, with several offers, the `plan` with each one alone.
 
     Only sends to rows with overlap can be compared, so the rivals choose among those.
     """
-    supported, offers = valued.batch.supported, np.arange(len(valued.valuation.offers))
+    supported = valued.batch.supported
     for name, ranking in RANKED.items():
         yield Contender(name), only(valued.candidates(ranking), supported)
-    for a in range(len(offers)) if len(offers) > 1 else ():
-        yield Contender("best_single_offer", a), only(plan, supported & (offers[:, None] == a))
+    for a in _single_offers(valued.valuation.menu):
+        yield Contender("best_single_offer", a), only(alone(plan, a), supported)
 
 
 def _rival_limits(evaluator: Evaluator) -> list[Limits]:

@@ -53,6 +53,13 @@ def only(sends: Candidates, allowed: Array) -> Candidates:
     return replace(sends, gain=np.where(allowed, sends.gain, RULED_OUT))
 
 
+def alone(sends: Candidates, offer: int) -> Candidates:
+    """The same candidates with just one of the offers, counted from 0."""
+    if isinstance(sends, CappedCandidates):
+        sends = replace(sends, views=[alone(view, offer) for view in sends.views])
+    return replace(sends, gain=sends.gain[[offer]], spend=sends.spend[[offer]])
+
+
 def under(by_offer: Array, offer: Array) -> Array:
     """Each row's value under its decision, where 0 is no send and is worth nothing."""
     return of_offer(by_offer, offer) * (offer > 0)

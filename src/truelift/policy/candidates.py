@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from truelift.arrays import Array
+from truelift.arrays import Array, by_column, compiled
 from truelift.campaigns.observing import WEIGHT
 from truelift.encoding.rows import PERSON
 from truelift.hashing import mix, uniform
@@ -70,9 +70,15 @@ class Candidates:
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Candidates:
-        names = frame.columns
+        names, columns = frame.columns, frame.get_columns()
         gain, spend = (
-            np.array([unpack(frame, name) for name in names if name.startswith(prefix)])
+            np.array(
+                [
+                    column.to_numpy()
+                    for name, column in zip(names, columns, strict=True)
+                    if name.startswith(prefix)
+                ]
+            )
             for prefix in (GAIN, SPEND)
         )
         person, weight = (unpack(frame, name) if name in names else None for name in (PERSON, WEIGHT))
@@ -88,10 +94,9 @@ class Candidates:
         """Each row's best offer (from 1) and its worth; minus infinity past the person's cap."""
         worth = self.gain[0] - shadow_price * self.spend[0]
         offer = np.ones(len(worth), offer_type(len(self.gain)))
-        for a in range(1, len(self.gain)):
-            other = self.gain[a] - shadow_price * self.spend[a]
-            np.maximum(offer, (other > worth) * offer.dtype.type(a + 1), out=offer)
-            np.maximum(worth, other, out=worth)
+        if len(self.gain) > 1:
+            prices = np.full(len(worth), shadow_price, float)
+            _take_better(by_column(self.gain.T), by_column(self.spend.T), prices, offer, worth)
         if per_user:
             worth[place_within(np.asarray(self.person), worth) >= per_user] = -np.inf
         return offer, worth
@@ -103,6 +108,14 @@ class Candidates:
         if self.weight is None:
             return Usage(len(sent), float(spend.sum()))
         return Usage(float(self.weight[sent].sum()), float(self.weight[sent] @ spend))
+
+
+@compiled
+def _take_better(gain: Array, spend: Array, shadow_price: Array, offer: Array, worth: Array) -> None:
+    for other in range(1, len(gain)):
+        for row in range(len(worth)):
+            value = gain[other, row] - shadow_price[row] * spend[other, row]
+            offer[row], worth[row] = other + 1 if value > worth[row] else offer[row], max(value, worth[row])
 
 
 def offer_type(offers: int) -> type[np.int8 | np.int32]:

@@ -37,7 +37,7 @@ def least_prices(planned: Callable[[Array], tuple[T, Array]], limits: Array, sta
 
     def settled(place: int) -> bool:
         return found.excess[place] <= 0 and (
-            not found.prices[place] or found.excess[place] >= -3 * tolerance[place]
+            not found.prices[place] or found.excess[place] >= -20 * tolerance[place]
         )
 
     for turn in range(2 * _ROUNDS):
@@ -72,7 +72,9 @@ def _one_price(
             return low
         high, low, factor = low, at(low.prices[place] / factor if factor < 100 else 0.0), factor**4
     for step in range(_STEPS):
-        if over(high) >= -tolerance:
+        # One row can tip it, so near the limit a close price will do. Many equal rows need a closer one.
+        narrow = high.prices[place] <= (1 + 5 * _CLOSE) * low.prices[place]
+        if over(high) >= -tolerance * (20 if narrow else 1):
             break
         share = (
             0.5 if step % 2 else np.clip((over(low) + tolerance / 2) / (over(low) - over(high)), 0.02, 0.98)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from truelift.evaluation.moments import PER_THOUSAND, ZERO, Columns, Estimate, S
 from truelift.evaluation.profit import Evaluation, evaluate
 from truelift.evaluation.scored import Batch
 from truelift.feedback import InputError
+from truelift.hashing import hash_rows
 from truelift.means import Means
 from truelift.models.model import Model
 from truelift.policy.audience import output
@@ -33,7 +33,7 @@ from truelift.tables.table import Source, open_table
 
 _TEACHING_ROWS = 20_000
 _SHOWN = 6
-_MOST_CHOICES = 10_000  # Trying this many is quicker than importing a solver.
+_MOST_CHOICES = 10_000
 
 
 @dataclass(frozen=True, repr=False)
@@ -200,24 +200,34 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
 def _best_leaves(profit: Array, uses: Array, room: Array) -> list[int]:
     """The offer for each leaf, or 0, that earns most within the `room` under each limit.
 
-    `uses` is shaped (limits, leaves, offers).
+    `uses` is shaped (limits, leaves, offers). It is a knapsack, filled a leaf at a time. Where the ways to
+    fill it grow too many, only the best is kept of those that use about as much.
     """
-    leaves, offers = profit.shape
-    if profit.max() <= 0:
-        return [0] * leaves
-    gains, most = profit.ravel() / profit.max(), 1 + 1e-9
-    uses = uses.reshape(len(room), -1) / room.clip(1e-12)[:, None]
-    if (1 + offers) ** leaves <= _MOST_CHOICES:
-        choices = np.array([*product(range(1 + offers), repeat=leaves)])
-        taken = (choices[:, :, None] == np.arange(1, 1 + offers)).reshape(len(choices), -1)
-        return choices[np.where((taken @ uses.T <= most).all(axis=1), taken @ gains, 0).argmax()].tolist()
-
-    from scipy.optimize import LinearConstraint, milp
-
-    limits = LinearConstraint(np.vstack([uses, np.eye(leaves).repeat(offers, axis=1)]), ub=most)
-    quiet = {"presolve": False}  # With it, HiGHS prints to the standard output, which may hold JSON.
-    taken = milp(-gains, constraints=limits, integrality=1, bounds=(0, gains > 0), options=quiet).x
-    return (taken.reshape(leaves, offers).round() @ np.arange(1, 1 + offers)).astype(int).tolist()
+    limited = np.isfinite(room)
+    uses = uses[limited] / room[limited].clip(1e-12)[:, None, None]
+    freed_later = np.cumsum(uses.min(axis=2).clip(max=0)[:, ::-1], axis=1)[:, ::-1] - uses.min(axis=2).clip(
+        max=0
+    )
+    choices, earned, used = np.zeros((1, 0), np.int8), np.zeros(1), np.zeros((len(uses), 1))
+    for leaf, gains in enumerate(profit):
+        offers = np.r_[0, 1 + np.flatnonzero(gains > 0)]
+        before, offer = np.arange(len(earned)).repeat(len(offers)), np.tile(offers, len(earned))
+        earned = earned[before] + np.r_[0, gains][offer]
+        used = used[:, before] + np.pad(uses[:, leaf], ((0, 0), (1, 0)))[:, offer]
+        kept = np.flatnonzero((used + freed_later[:, [leaf]] <= 1 + 1e-9).all(axis=0))
+        if len(kept) > _MOST_CHOICES:
+            kept, cells = (
+                kept[np.argsort(-earned[kept], kind="stable")],
+                (_MOST_CHOICES / 4) ** (1 / max(len(uses), 1)),
+            )
+            cell = hash_rows(np.ceil(used[:, kept].T * cells).astype(np.int64))
+            kept = kept[np.unique(cell, return_index=True)[1]]
+        choices, earned, used = (
+            np.column_stack([choices[before[kept]], offer[kept]]),
+            earned[kept],
+            used[:, kept],
+        )
+    return choices[earned.argmax()].tolist()
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:
