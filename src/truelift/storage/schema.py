@@ -78,7 +78,8 @@ RECORDS = {
     "rising": Record("models.general.predictors.Rising", "predictor"),
     "guardrails": Record("models.general.guardrails.Guardrails", "surfaces unit"),
     "surface": Record(
-        "models.general.surface.Surface", "design link centre size groups level scale regression contrast"
+        "models.general.surface.Surface",
+        "design link centre size highest groups level scale regression contrast",
     ),
     "design": Record("models.general.design.Design", "depth doses optional controls crossover"),
     "contrast": Record("models.general.surface.Contrast", "regression trees scale noise weights"),

@@ -129,9 +129,11 @@ GAP_FORMS = {
     "it follows the features, as the regression has it": Slab(0.5, 0.0, 1.0),
 }
 
-# Numeric outcomes, doses and guardrails. These were chosen on the `TUNING` half of `benchmarks/outcomes.py`.
-HURDLE_BUYERS = 0.7  # With fewer, the chance of a purchase and its size are learned apart.
-SIGNED_SHARE = 0.1  # Negative amounts that come to more of the positive ones are no mere refunds.
+# Numeric outcomes, doses and guardrails. These were chosen on the `TUNING` half of `benchmarks/outcome_family.py`.
+HURDLE_BUYERS = 0.4  # With fewer, the chance of a purchase and its size are learned apart.
+SIGNED_SHARE = (
+    0.12  # Negative amounts that are more of the positive ones, or come to more, are no mere refunds.
+)
 CLIPPED_SHARE, LEAST_CLIP = (
     0.01,
     3.0,
@@ -140,5 +142,5 @@ VARIANCE_BANDS = 8
 CONTRAST_PRIOR = (2.0, 1.5, 1.5)  # Dirichlet counts for the regression, the additive one and the trees.
 CONTRAST_TREE_CAUTION = 3.0  # An effect is fainter than a level, so its trees count rows as that much less.
 DOSE_POWER = 0.75  # Before the data speaks, twice the dose does 1.7 times as much.
-DOSE_SPREAD, DOSE_SMOOTHNESS = 0.35, 0.45  # Of the curve about that, and its length scale within the range.
+DOSE_SPREAD, DOSE_SMOOTHNESS = 0.22, 0.6  # Of the curve about that, and its length scale within the range.
 FALLING_EVIDENCE = 3.0  # In standard errors, before a deeper offer is believed to do less.

@@ -62,7 +62,7 @@ class Design:
             heads.append(Head("unsent use", engaged * ~sent, sparse=True))
         if self.doses:
             flat = [Head("any dose", used * (1 - depth), sparse=True)] if self.controls else []
-            return [*heads, *flat, Head("bend", 3 * used * depth * (1 - depth), sparse=True)]
+            return [*heads, *flat, Head("bend", 2 * used * depth * (1 - depth), sparse=True)]
         offers = by_offer(arm, len(self.depth) - 1).items()
         heads += [Head(f"gain {offer}", engaged * rows) for offer, rows in offers]
         return heads + [Head(f"direct {offer}", rows, sparse=True) for offer, rows in offers if self.optional]

@@ -59,10 +59,16 @@ class Target:
             return cls("log", target / mean, 0.0, mean, ones, ones * (spread / mean) ** 2)
         return cls("identity", (target - mean) / spread, mean, spread, 0 * ones, ones)
 
+    @property
+    def highest(self) -> float:
+        """The mean of the largest values. A feature's top bin holds about as many."""
+        return float(np.sort(self.values)[-(len(self.values) // 200 + 1) :].mean())
+
     def about(self, level: Array) -> Target:
         """With the variance at each `level`, and outliers drawn in. The mean stays as it was."""
         if self.link == "logit":
             return replace(self, level=level, variance=level * (1 - level) + 0.1 * self.variance)
+        level = level.clip(*np.quantile(level, [0.001, 0.999]))
         residual = self.values - level
         standard = residual / np.sqrt(_variance_at(level, residual))
         reach = max(priors.LEAST_CLIP, float(np.quantile(abs(standard), 1 - priors.CLIPPED_SHARE)))
@@ -81,6 +87,14 @@ class Target:
         information = (self.level**2 if self.link == "log" else 1) / self.variance
         values = self.values.astype(np.float32)
         return Problem.of(heads, values, weight * information, additive=self.link == "identity")
+
+    def for_trees(self, weight: Array) -> Problem:
+        """A row of a number counts as one of an even yes or no does, which the trees' penalty was chosen for."""
+        values = self.values if self.link == "logit" else self.values.astype(np.float32)
+        weight = weight if self.link == "logit" else weight / 4
+        return Problem.of(
+            [Head("level", np.ones(len(weight)))], values, weight, additive=self.link == "identity"
+        )
 
 
 def _variance_at(level: Array, residual: Array) -> Array:
@@ -103,46 +117,40 @@ class Learner:
     rng: np.random.Generator
 
     def surface(self, observed: Array, design: Design, given: Given) -> Surface:
-        rows, rng = self.rows, self.rng
-        mean = float(np.average(observed, weights=rows.weight)) if rows.weight.any() else 0.0
+        rows, encoder, rng = self.rows, self.layout.encoder, self.rng
         if not len(rows) or np.count_nonzero(observed != np.sort(observed)[len(rows) // 2]) < _LEAST_EVENTS:
-            return Surface(design, "identity", mean)
+            return Surface(design, "identity", float(rows.weight @ observed / (rows.weight.sum() + 1e-300)))
         target, folds = Target.of(observed, rows.weight), inner_folds(rows, self.layout, rng)
-        target, plain = (
-            target.about(target.level) if target.link == "identity" else target,
-            Training.of(self.layout.encoder, rows.x),
+        plain, followed, groups, trees, inputs = (
+            Training.of(encoder, rows.x),
+            given.followed,
+            None,
+            None,
+            None,
         )
-        surface, followed, inputs = Surface(design, target.link, 0.0), given.followed, None
-
-        roomy = self.layout.encoder.binned and min(map(np.count_nonzero, folds)) >= _LEAST_FOLD_ROWS
-        if self.recipe.trees and roomy:
-            problem = target.problem([Head("level", np.ones(len(rows)))], rows.weight)
-            # Counted as a yes-or-no row is, which the trees' penalty was chosen for.
-            problem = replace(
-                problem,
-                weight=problem.weight if target.link == "logit" else rows.weight.astype(np.float32) / 4,
-            )
-            groups, inputs = Groups.learn(self.layout.encoder, rows.x.bins, [problem])
+        if self.recipe.trees and encoder.binned and min(map(np.count_nonzero, folds)) >= _LEAST_FOLD_ROWS:
+            problem = target.for_trees(rows.weight)
+            groups, inputs = Groups.learn(encoder, rows.x.bins, [problem])
             trees, level = boost(inputs, problem, folds, rng)
-            surface, followed = replace(surface, groups=groups, level=trees), np.vstack([level, followed])
+            followed = np.vstack([level, followed])
         scale, data = plain.extend(followed.T) if len(followed) else (None, plain)
 
         if design.doses or target.link != "logit":
             target, design = self._first_pass(data, target, design, given)
-        problem = target.problem(design.heads(rows, given.k), rows.weight)
+        problem, contrast = target.problem(design.heads(rows, given.k), rows.weight), None
         regression = fit_stages(data, problem, self.recipe.search, rng, last=True).stages
-        surface = replace(
-            surface, design=design, centre=target.centre, size=target.size, scale=scale, regression=regression
-        )
-        if not self.recipe.blend or inputs is None:
-            return surface
 
         def heads_without(fold: Array) -> Array:
             fit = fit_stages(replace(data, x=data.x[~fold]), problem[~fold], _FAST, rng, last=True)
             return fit.stages(data.x[fold])[0].T
 
-        pilot = Pilot.of(cross_predicted(heads_without, folds).T, design, target.link, given.k)
-        return replace(surface, contrast=self._contrast(plain, inputs, folds, target, design, given, pilot))
+        if self.recipe.blend and inputs is not None:
+            pilot = Pilot.of(
+                cross_predicted(heads_without, folds).T, design, target.link, target.highest, given.k
+            )
+            contrast = self._contrast(plain, inputs, folds, target, design, given, pilot)
+        scaling = target.link, target.centre, target.size, target.highest
+        return Surface(design, *scaling, groups, trees, scale, regression, contrast)
 
     def _first_pass(
         self, data: Training, target: Target, design: Design, given: Given
@@ -152,7 +160,7 @@ class Learner:
         problem = target.problem(design.heads(rows, given.k), rows.weight)
         fit = fit_stages(data, problem, priors.Effort(0, 0.6, np.inf), self.rng)
         link = (fit.heads.T * problem.loading).sum(axis=0)
-        target = target.about(inverse(target.link, link))
+        target = target.about(inverse(target.link, link, target.highest))
         if self.layout.arms.doses:
             derivatives = target.problem(problem.heads, rows.weight).derivatives(link)
             design = design.refitted(rows, self.layout.arms.doses.knots, fit.heads[:, 1], *derivatives)
@@ -189,10 +197,8 @@ class Learner:
             return replace(fit.stages, result_scale=None)
 
         scale, data = data.extend(pilot.followed(given))
-        unit = pilot.unit(target.link)
-        trees, by_trees = boost(
-            with_followed(inputs, data.x), problem(unit, priors.CONTRAST_TREE_CAUTION), folds, self.rng
-        )
+        unit, inputs = pilot.unit(target.link), with_followed(inputs, data.x)
+        trees, by_trees = boost(inputs, problem(unit, priors.CONTRAST_TREE_CAUTION), folds, self.rng)
         added = cross_predicted(lambda fold: additive(~fold)(data.x[fold])[0][:, 0], folds)
         members = np.array([pilot.contrast / noise, added, by_trees * unit])
         weights = least_squares_weights(members, shown, precision, priors.CONTRAST_PRIOR)

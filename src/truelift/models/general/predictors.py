@@ -93,7 +93,8 @@ class Amounts:
             np.ones(len(layout.arms.offers) + 1),
         )
         sales, refunds = rows.weight * amount.clip(min=0), -rows.weight * amount.clip(max=0)
-        if refunds_alone := refunds.sum() < priors.SIGNED_SHARE * sales.sum():
+        few = np.count_nonzero(refunds) < priors.SIGNED_SHARE * np.count_nonzero(sales)
+        if refunds_alone := few and refunds.sum() < priors.SIGNED_SHARE * sales.sum():
             amount, factor = amount.clip(min=0), 1 - _refunded(rows, sales, refunds, len(factor))
         hurdle = bool(refunds_alone and np.average(rows.bought, weights=rows.weight) < priors.HURDLE_BUYERS)
 

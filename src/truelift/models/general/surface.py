@@ -23,8 +23,11 @@ from truelift.models.general.design import Design
 Link = Literal["logit", "log", "identity"]
 
 
-def inverse(link: Link, value: Array) -> Array:
-    return expit(value) if link == "logit" else np.exp(value.clip(-8, 8)) if link == "log" else value
+def inverse(link: Link, value: Array, highest: float) -> Array:
+    """A product of several extreme features must not take a log link beyond the `highest` mean."""
+    if link == "log":
+        return np.exp(value.clip(-8, np.log(highest)))
+    return expit(value) if link == "logit" else value
 
 
 class Given(NamedTuple):
@@ -65,14 +68,16 @@ class Pilot(NamedTuple):
     base: Array
 
     @classmethod
-    def of(cls, heads: Array, design: Design, link: Link, k: Array) -> Pilot:
-        ignoring, engaging, idle = (inverse(link, links) for links in design.links(heads, k))
+    def of(cls, heads: Array, design: Design, link: Link, highest: float, k: Array) -> Pilot:
+        ignoring, engaging, idle = (inverse(link, links, highest) for links in design.links(heads, k))
         contrast = design.depth @ (engaging - idle) / (design.depth @ design.depth)
-        return cls(ignoring, engaging, contrast, heads[:, 0])
+        return cls(
+            ignoring, engaging, contrast, heads[:, 0].clip(-8, np.log(highest) if link == "log" else 8)
+        )
 
     def unit(self, link: Link) -> Array:
         """What the trees measure an effect in. A large customer's is likely to be larger."""
-        return np.sqrt(inverse(link, self.base)) if link == "log" else np.ones(len(self.base))
+        return np.exp(self.base / 2) if link == "log" else np.ones(len(self.base))
 
     def followed(self, given: Given) -> Array:
         return np.column_stack([self.base, given.k[1:].mean(axis=0)])
@@ -109,6 +114,7 @@ class Surface:
     link: Link
     centre: float
     size: float = 1.0
+    highest: float = 1.0
     groups: Groups | None = None
     level: ObliviousTrees | None = None
     scale: Scale | None = None
@@ -122,7 +128,7 @@ class Surface:
         inputs = self.groups(x.bins) if self.groups else np.empty((0, len(x)), np.uint8)
         followed = np.vstack([self.level(inputs), given.followed]) if self.level else given.followed
         extended = self.scale.extend(x, followed.T) if self.scale else x
-        pilot = Pilot.of(self.regression(extended)[0], self.design, self.link, given.k)
+        pilot = Pilot.of(self.regression(extended)[0], self.design, self.link, self.highest, given.k)
         means = pilot.ignoring, pilot.engaging
         if self.contrast:  # It moves the arms apart, and leaves their mean in the log as it was.
             change = self.contrast(x, inputs, pilot, given, self.link) - pilot.contrast
