@@ -134,10 +134,8 @@ HURDLE_BUYERS = 0.4  # With fewer, the chance of a purchase and its size are lea
 SIGNED_SHARE = (
     0.12  # Negative amounts that are more of the positive ones, or come to more, are no mere refunds.
 )
-CLIPPED_SHARE, LEAST_CLIP = (
-    0.01,
-    3.0,
-)  # Residuals are clipped at this quantile, but not under these deviations.
+# The largest residuals are drawn in, unless they are within a few standard deviations.
+CLIPPED_SHARE, LEAST_CLIP = 0.02, 2.5
 VARIANCE_BANDS = 8
 CONTRAST_PRIOR = (2.0, 1.5, 1.5)  # Dirichlet counts for the regression, the additive one and the trees.
 CONTRAST_TREE_CAUTION = 3.0  # An effect is fainter than a level, so its trees count rows as that much less.
