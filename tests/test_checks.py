@@ -48,17 +48,6 @@ def test_blank_engagement_on_a_control_is_zero():
     assert len(tl.Campaign(log, **SIMULATED)) == 2000
 
 
-def test_controls_who_engaged_name_the_count_and_the_way_on():
-    log = pl.concat([table_a(), pl.DataFrame({"arm": [0] * 3, "engaged": 1, "bought": 0}).cast(pl.Int64)])
-    with pytest.raises(tl.InputError, match=r"3 control rows engaged.*ignore=\['engaged'\]"):
-        tl.Campaign(log, **SIMULATED)
-
-
-def test_an_amount_as_the_outcome_shows_values_and_points_to_revenue():
-    with pytest.raises(tl.InputError, match=r"'12\.5'.*`revenue`"):
-        tl.Campaign(table_a().with_columns(pl.col("bought") * 12.5), **SIMULATED)
-
-
 def test_an_arm_decided_by_a_column_is_refused_by_its_name(shop):
     with pytest.raises(tl.InputError, match=r"do not overlap: 'vip'"):
         tl.fit(tl.Campaign(shop.log.with_columns(vip=SENT), **SHOP))

@@ -14,7 +14,16 @@ BUDGET = tl.Budget(share=0.25)
 def test_tables_have_the_promised_columns(model, shop):
     rates = ["ctr", "cvr", "tcvr", "late", "free_rider_share"]
     scores, plan = (tl.score(model, shop.audience), tl.plan(model, shop.audience, COUPON, BUDGET).table)
-    assert scores.columns == ["row", "customer", *STRATA, "uplift", "other_effect", *rates]
+    assert scores.columns == [
+        "row",
+        "customer",
+        *STRATA,
+        "uplift",
+        "other_effect",
+        *rates,
+        "outcome_unsent",
+        "outcome_sent",
+    ]
     assert plan.columns == ["row", "customer", *STRATA, "uplift", "profit", "spend", "send", "offer"]
     assert plan["row"].to_list() == list(range(1, 2001))
     assert plan["customer"].equals(shop.audience["customer"])

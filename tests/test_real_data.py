@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from conftest import covers, flags
@@ -62,8 +63,25 @@ def test_a_habit_that_nearly_everyone_repeats_is_not_a_leak(data):
     assert "everscreen_0716" in tl.fit(tl.Campaign(log, **WELLNESS, outcome="everscreen_0717")).features
 
 
-def test_jtpa_is_refused_for_its_crossovers_and_its_earnings(data):
-    with pytest.raises(tl.InputError, match=r"54 control rows.*ignore=\['training'\]"):
-        tl.Campaign(data / "jtpa.csv", treatment="assignmt", engagement="training", outcome="black")
-    with pytest.raises(tl.InputError, match=r"'1353'.*`revenue`"):
-        tl.Campaign(data / "jtpa.csv", treatment="assignmt", outcome="earnings")
+def test_jtpa_runs_as_it_is_and_agrees_with_two_stage_least_squares(data):
+    log = pl.read_csv(data / "jtpa.csv", infer_schema_length=None)
+    campaign = tl.Campaign(data / "jtpa.csv", treatment="assignmt", engagement="training", outcome="earnings")
+    late = tl.strata(campaign).rates["late"]
+
+    known = np.c_[np.ones(len(log)), log["sex", "age", "prevearn", "married", "hsorged", "black", "hispanic"]]
+    instruments, regressors, y = np.c_[log["assignmt"], known], np.c_[log["training"], known], log["earnings"]
+    weights = np.linalg.solve(instruments.T @ regressors, instruments.T)
+    fit = weights @ y.to_numpy()
+    error = np.linalg.norm(weights[0] * (y.to_numpy() - regressors @ fit))
+    assert abs(late.estimate - fit[0]) < 0.5 * error
+    assert (late.high - late.low) / 2 == pytest.approx(1.96 * error, rel=0.1)
+
+
+def test_hillstrom_spend_is_an_outcome_and_its_visits_are_no_engagement(data):
+    roles = {"treatment": "segment", "outcome": "spend"}
+    campaign = tl.Campaign(data / "hillstrom.csv", **roles, ignore=["visit", "conversion"])
+    means = dict(pl.read_csv(data / "hillstrom.csv").group_by("segment").agg(pl.mean("spend")).rows())
+    for offer, found in tl.strata(campaign).offers.items():
+        assert found.rates["uplift"].estimate == pytest.approx(means[offer] - means["No E-Mail"], abs=0.03)
+    with pytest.raises(tl.InputError, match="people do with no offer"):
+        tl.Campaign(data / "hillstrom.csv", **roles, engagement="visit")

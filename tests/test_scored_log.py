@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from conftest import COUPON, SHOP, SIMULATED
+from scipy.optimize import LinearConstraint, milp
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
@@ -79,12 +80,16 @@ def test_an_outside_score_keeps_to_both_limits_from_the_top_down(shop, campaign,
         assert by_money.plans[name].spend.estimate * len(shop.log) == pytest.approx(4000, rel=0.2)
 
 
-def test_trying_every_choice_of_leaves_agrees_with_the_solver(monkeypatch):
+@pytest.mark.parametrize(("leaves", "offers", "close"), [(6, 2, 1e-9), (8, 25, 0.02)])
+def test_the_choice_of_leaves_agrees_with_an_integer_programme(leaves, offers, close):
     rng = np.random.default_rng(0)
-    problems = [
-        (rng.normal(size=(6, 2)), rng.random((6, 2)), rng.dirichlet(np.ones(6)), np.array([0.6, money]))
-        for money in (0.0, 0.5, 1.0, 2.0, np.inf)
-    ]
-    tried = [rules._best_leaves(*problem) for problem in problems]
-    monkeypatch.setattr(rules, "_MOST_CHOICES", 0)
-    assert tried == [rules._best_leaves(*problem) for problem in problems]
+    for money in (0.0, 0.5, 1.0, 2.0, np.inf):
+        profit, room = rng.normal(size=(leaves, offers)), np.array([0.6, money])
+        shares = rng.dirichlet(np.ones(leaves))[:, None].repeat(offers, axis=1)
+        uses = np.array([shares, rng.random((leaves, offers)) - 0.1])
+        rows = np.vstack([uses.reshape(2, -1), np.eye(leaves).repeat(offers, axis=1)])
+        limits = LinearConstraint(rows, ub=np.r_[room, np.ones(leaves)])
+        best = -milp(-profit.ravel(), constraints=limits, integrality=1, bounds=(0, profit.ravel() > 0)).fun
+        taken = np.array(rules._best_leaves(profit, uses, room))[:, None] == np.arange(1, offers + 1)
+        assert ((uses * taken).sum(axis=(1, 2)) <= room + 1e-9).all()
+        assert profit[taken].sum() >= best * (1 - close) - 1e-9 or not money

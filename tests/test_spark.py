@@ -8,6 +8,7 @@ from pathlib import Path
 import needs
 import polars as pl
 import pytest
+import rides
 from conftest import COUPON, SHOP, leaves
 
 import truelift as tl
@@ -161,3 +162,17 @@ def test_a_fault_on_a_worker_comes_back_as_a_plain_message(on_spark, shop, model
     audience = shop.audience.with_columns(shop.audience["age"].cast(pl.String).scatter(7, "old"))
     with pytest.raises(tl.InputError, match=r"^Column 'age' should hold numbers"):
         tl.plan(model, on_spark(audience), COUPON)
+
+
+def test_doses_amounts_and_a_guardrail_give_the_job_of_one_machine(on_spark):
+    log, audience = rides.log(3000, doses=12), rides.people(1000, seed=1)
+    roles = rides.ROLES | {"dose": True, "guardrails": ["complained"], "ignore": ["fares"]}
+    terms = tl.Coupon(margin=3, dose_cost=0.2), tl.Budget(spend=150, guardrail_limits={"complained": 4})
+    here, there = (
+        tl.run(tl.Campaign(load(log), **roles), *terms, audience=load(audience), method=tl.Auto("fast"))
+        for load in (lambda frame: frame, on_spark)
+    )
+    assert here.plan.sent > 50
+    assert leaves(there.to_dict()["totals"]) == pytest.approx(leaves(here.to_dict()["totals"]), rel=1e-5)
+    reasons = tl.explain(here.model, terms[0], on_spark(audience)).table
+    assert reasons.count() == len(audience)

@@ -21,6 +21,10 @@ def guardrail(place: int) -> str:
     return f"guardrail {place}"
 
 
+def is_guardrail(quantity: str) -> bool:
+    return quantity.startswith("guardrail ")
+
+
 @dataclass(frozen=True)
 class Means:
     """`E[quantity | row, arm]`, with `values` shaped (rows, arms, quantities). Arm 0 is the control.

@@ -11,6 +11,7 @@ from truelift.arrays import Array, compiled
 from truelift.evaluation.evaluator import RULED_OUT, Evaluator, Valued
 from truelift.evaluation.moments import ROWS, ZERO, Estimate, Moments, Score, Steps, cluster_starts, plain
 from truelift.evaluation.scored import Batch
+from truelift.means import is_guardrail
 from truelift.models.model import Ranking
 from truelift.policy.allocation import decide
 
@@ -40,6 +41,8 @@ class Outcome:
         def estimate(metric: str) -> Estimate:
             score, learned = Score(metric, plan), everyone and metric in _LEARNED
             over_random = {score: 1.0, Score(metric, everyone): -share}
+            if everyone and is_guardrail(metric):
+                return moments.side_effect(score, steps[metric], over_random)
             return moments.skewed_mean(score, steps[metric], over_random if learned else None)
 
         return cls(share, {metric: estimate(metric) if share else ZERO for metric in steps})

@@ -224,6 +224,17 @@ class Moments:
         below, above = reach(steps.down, steps.up, -third), reach(steps.up, steps.down, third)
         return Estimate(value, value - below, value + above + still_to_learn)
 
+    def side_effect(self, name: Name, steps: Steps, over_random: Mapping[Score, float]) -> Estimate:
+        """`skewed_mean` of a metric that a learned plan may raise or lower, such as a guardrail."""
+        side = 1.0 if self.total(over_random) >= 0 else -1.0
+        gain = {score: side * weight for score, weight in over_random.items()}
+        found, still_to_learn = self.skewed_mean(name, steps, gain), self._learning(gain)[1]
+        return (
+            found
+            if side > 0
+            else Estimate(found.estimate, found.low - still_to_learn, found.high - still_to_learn)
+        )
+
     def gain(self, name: Name, steps: Steps, learned: Terms | None) -> Estimate:
         """`skewed_mean`, or exactly zero for a score that is so on every row, as between two equal plans."""
         place = self.names.index(name)

@@ -38,6 +38,7 @@ class Driver:
     """One feature. Each figure is given for `uplift` and for `profit`.
 
     Attributes:
+        feature: Its column.
         reliance: How far a typical row's prediction moves with this feature, all others held still.
         gap: Among held-out rows: those whose value the model favours, minus the rest.
         curve: Along its values, with the other features as they came.

@@ -29,7 +29,13 @@ _BACKGROUND_ROWS, _LISTED, _CURVES = 3_000, 8, 3
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Shown):
-    """The `drivers` of the profit and uplift of one `offer` and, given an audience, each row's reasons.
+    """What drives the profit and uplift of one offer and, given an audience, each row's reasons.
+
+    Attributes:
+        drivers: Every feature. Those that profit leans on most come first.
+        offer: The offer or dose that earns most, by the model, where it is sent to those whom it suits.
+        numeric: Whether uplift is in the units of a numeric outcome.
+        rows: What `table` is made from.
 
     Examples:
         >>> tl.explain(model, coupon, shop.audience).table.columns[-5:]
