@@ -26,7 +26,10 @@ nav:
       - concepts.md
       - campaigns.md
       - designs.md
+      - outcomes.md
+      - why.md
       - hillstrom.md
+      - jtpa.md
       - ads.md
       - scale.md
       - migrating.md

@@ -27,7 +27,7 @@ def demo(tmp_path_factory):
 )
 @pytest.mark.slow
 def test_the_examples_give_what_the_page_shows(page, demo, tmp_path, monkeypatch, request):
-    if re.search(r"^```bash\n[^`]*\$\(truelift fetch", TEXTS[page], re.MULTILINE):
+    if re.search(r"^```bash\n[^`]*\$(\(truelift fetch|TRUELIFT_DATA)", TEXTS[page], re.MULTILINE):
         request.getfixturevalue("data")
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
     for place, result in manual.results(TEXTS[page], on_lack=pytest.skip):

@@ -1,7 +1,7 @@
 """Offers that have a depth."""
 
-import sqlite3
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -62,9 +62,9 @@ def test_a_saved_policy_its_rules_and_a_comparison_all_name_doses(fitted, tmp_pa
         30
     ).to_list()
 
-    rules, database = tl.rules(model, campaign, COUPON, budget), sqlite3.connect(":memory:")
-    AUDIENCE.to_pandas().to_sql("audience", database)
-    chosen = [row[-1] for row in database.execute(rules.sql())]
+    rules, database = tl.rules(model, campaign, COUPON, budget), duckdb.connect()
+    database.register("audience", AUDIENCE.to_arrow())
+    chosen = [row[-1] for row in database.execute(rules.sql(dialect="duckdb")).fetchall()]
     assert chosen == rules.apply(AUDIENCE)["offer"].drop_nulls().to_list() != []
 
     compared = tl.compare(campaign, COUPON, budget, sends={"all": np.full(9000, 4.0)}, model=model)

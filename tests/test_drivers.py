@@ -56,7 +56,7 @@ def test_each_row_has_its_reasons_and_an_interval(fitted):
     table = tl.explain(fitted[0], COUPON, AUDIENCE).table
     scores, truth = tl.score(fitted[0], AUDIENCE, COUPON), rides.TAKE_UP * rides.added(AUDIENCE)
     assert table["profit"].to_numpy() == pytest.approx(scores["profit"].to_numpy(), abs=1e-5)
-    assert ((table["uplift_low"] <= truth) & (truth <= table["uplift_high"])).mean() > 0.9
+    assert pl.Series(truth).is_between(table["uplift_low"], table["uplift_high"]).mean() > 0.9
     assert (table["uplift_high"] - table["uplift_low"]).mean() < 1.3
     on_app = table.filter(AUDIENCE["channel"] == "app")["reason_1"]
     assert on_app.str.contains(r"^Raised [\d.]+, as channel is app$").mean() > 0.9

@@ -84,7 +84,7 @@ def _refuse_codes(tally: pl.DataFrame, odd: pl.DataFrame, name: str) -> None:
     ones = int(tally.filter(value=1, whole=True)["rows"].sum())
     few_strays = ones > 0 and strays < max(_LEAST_ODD_ROWS, _LEAST_ODD_SHARE * ones) <= ones
     codes = len(odd) == 1 and ones > 0 and found != {0, 1, 2}
-    if few_strays or codes or (len(found) <= 2 and 0 not in found):
+    if few_strays or codes or (len(found) <= 2 and 0 not in found and max(found) < 100):
         raise InputError(
             f"Column {name!r} should hold yes or no, but holds {_shown(odd)} on {counted(strays)}. "
             f"{_YES_OR_NO_FIX} If it really is a number, give --outcome-kind count or --outcome-kind amount."

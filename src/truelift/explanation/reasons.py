@@ -29,7 +29,7 @@ _FEATURES, _STAND_INS = 6, 4
 _NEGLIGIBLE = 0.05  # Of the reliance on the leading feature.
 # A row's squared error is about these multiples of: its own jackknife variance over the folds' fits; the
 # mean of that; the variance of the average uplift; and the square of its own uplift.
-_OWN, _USUAL, _AVERAGE, _RELATIVE = 1.0, 0.5, 6.0, 0.02
+_OWN, _USUAL, _AVERAGE, _RELATIVE = 0.5, 0.5, 1.0, 0.05
 
 
 def _fits(model: Model, valuation: Valuation, x: Features) -> tuple[Means, Array]:

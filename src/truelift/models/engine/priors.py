@@ -141,4 +141,6 @@ CONTRAST_PRIOR = (2.0, 1.5, 1.5)  # Dirichlet counts for the regression, the add
 CONTRAST_TREE_CAUTION = 3.0  # An effect is fainter than a level, so its trees count rows as that much less.
 DOSE_POWER = 0.75  # Before the data speaks, twice the dose does 1.7 times as much.
 DOSE_SPREAD, DOSE_SMOOTHNESS = 0.22, 0.6  # Of the curve about that, and its length scale within the range.
-FALLING_EVIDENCE = 3.0  # In standard errors, before a deeper offer is believed to do less.
+# In standard errors, before a deeper offer is believed to do less. Each row's own curve was fitted to these
+# rows, which flatters it.
+FALLING_EVIDENCE, FALLING_EVIDENCE_BY_ROW = 2.0, 5.0

@@ -149,23 +149,34 @@ class Rising:
 
     @classmethod
     def unless_refuted(cls, predictor: Predictor, rows: Rows) -> Predictor:
-        """Deeper offers may truly do less, as when revenue is logged after the discount."""
+        """Deeper offers may truly do less: on the whole, as with revenue after the discount, or for some."""
         rising, rows = cls(predictor), rows[:50_000]
-        free, held = (rows.as_sent(model.predict(rows.x).by_arm(OUTCOME)) for model in (predictor, rising))
-        gain = rows.weight * (free - held) * (rows.outcome - held)
-        return predictor if gain.sum() > priors.FALLING_EVIDENCE * np.sqrt(gain @ gain) else rising
+        free, held = (model.predict(rows.x).by_arm(OUTCOME) for model in (predictor, rising))
+        residual = rows.weight * (rows.outcome - rows.as_sent(held))
+
+        def z_score(falling: Array) -> float:
+            scores = rows.as_sent(falling) * residual
+            return float(scores.sum() / np.sqrt(scores @ scores + 1e-300))
+
+        average = free.mean(axis=0)
+        on_the_whole, for_some = np.r_[0, average[1:] - _rising(average[None, 1:])[0]], free - held
+        falls = z_score(on_the_whole) > priors.FALLING_EVIDENCE or z_score(for_some) > priors.FALLING_EVIDENCE_BY_ROW
+        return predictor if falls else rising
 
     def predict(self, x: Features) -> Means:
         means = self.predictor.predict(x)
         outcome, used = means.sent(OUTCOME), means.sent(ENGAGED_OUTCOME)
-        highest_below = np.maximum.accumulate(outcome, axis=1)
-        lowest_above = np.minimum.accumulate(outcome[:, ::-1], axis=1)[:, ::-1]
-        rising = (highest_below + lowest_above) / 2
+        rising = _rising(outcome)
         used *= np.divide(rising, outcome, out=np.ones_like(rising), where=outcome * rising > 0)
         if not means.numeric:
             used[:] = used.clip(rising - 1 + means.sent(ENGAGED), means.sent(ENGAGED))
         outcome[:] = rising
         return means
+
+def _rising(by_dose: Array) -> Array:
+    """Halfway between the highest at any smaller dose and the lowest at any greater."""
+    lowest_above = np.minimum.accumulate(by_dose[:, ::-1], axis=1)[:, ::-1]
+    return (np.maximum.accumulate(by_dose, axis=1) + lowest_above) / 2
 
 
 def learn_general(
