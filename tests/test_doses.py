@@ -1,6 +1,5 @@
 """Offers that have a depth."""
 
-
 import duckdb
 import numpy as np
 import polars as pl

@@ -59,7 +59,7 @@ def test_each_row_has_its_reasons_and_an_interval(fitted):
     assert pl.Series(truth).is_between(table["uplift_low"], table["uplift_high"]).mean() > 0.9
     assert (table["uplift_high"] - table["uplift_low"]).mean() < 1.3
     on_app = table.filter(AUDIENCE["channel"] == "app")["reason_1"]
-    assert on_app.str.contains(r"^Raised [\d.]+, as channel is app$").mean() > 0.9
+    assert on_app.str.contains(r"^Profit is up [\d.]+, as channel is app$").mean() > 0.9
     assert tl.explain(fitted[0], COUPON, AUDIENCE.head(1)).table["reason_1"].str.contains("channel").all()
 
 

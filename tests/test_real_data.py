@@ -80,7 +80,12 @@ def test_jtpa_runs_as_it_is_and_agrees_with_two_stage_least_squares(data):
 def test_hillstrom_spend_is_an_outcome_and_its_visits_are_no_engagement(data):
     roles = {"treatment": "segment", "outcome": "spend"}
     campaign = tl.Campaign(data / "hillstrom.csv", **roles, ignore=["visit", "conversion"])
-    means = dict(pl.read_csv(data / "hillstrom.csv", infer_schema_length=None).group_by("segment").agg(pl.mean("spend")).rows())
+    means = dict(
+        pl.read_csv(data / "hillstrom.csv", infer_schema_length=None)
+        .group_by("segment")
+        .agg(pl.mean("spend"))
+        .rows()
+    )
     for offer, found in tl.strata(campaign).offers.items():
         assert found.rates["uplift"].estimate == pytest.approx(means[offer] - means["No E-Mail"], abs=0.03)
     with pytest.raises(tl.InputError, match="people do with no offer"):

@@ -42,7 +42,7 @@ class Driver:
         reliance: How far a typical row's prediction moves with this feature, all others held still.
         gap: Among held-out rows: those whose value the model favours, minus the rest.
         curve: Along its values, with the other features as they came.
-        confirmed: Whether the gap in profit or uplift is beyond chance, allowing for the number of features.
+        confirmed: The measures whose gap is beyond chance, allowing for the number of features.
 
     Examples:
         >>> driver = tl.explain(model, coupon).drivers[0]
@@ -54,7 +54,7 @@ class Driver:
     reliance: dict[str, float]
     gap: dict[str, Estimate | None]
     curve: list[Point]
-    confirmed: bool
+    confirmed: list[str]
 
 
 def measured(valuation: Valuation, means: Means, amounts: Mapping[str, Array]) -> Array:
@@ -108,9 +108,11 @@ class Background:
             gaps = {measure: _gap(curve, measure) for measure in MEASURES}
             # Earlier features get more of the chance of a false alarm, which comes to 5% over all.
             critical = -ndtri(0.05 / len(MEASURES) / (rank * (rank + 1)))
-            confirmed = any(
-                gap and gap.estimate > critical * (gap.high - gap.estimate) / Z for gap in gaps.values()
-            )
+            confirmed = [
+                m
+                for m, gap in gaps.items()
+                if gap and gap.estimate * Z > critical * (gap.high - gap.estimate)
+            ]
             found.append(
                 Driver(
                     name, dict(zip(MEASURES, reliances[name].tolist(), strict=True)), gaps, curve, confirmed

@@ -74,7 +74,7 @@ class Explanation(Shown):
                 figure(d.reliance["profit"]),
                 form(d.reliance["uplift"]),
                 *shown(d.gap["profit"]),
-                "yes" if d.confirmed else "no",
+                "both" if len(d.confirmed) > 1 else "".join(d.confirmed) or "neither",
             )
             for d in listed
         ]

@@ -138,12 +138,12 @@ class Reasons:
         return of_offer(np.mean(profits, axis=0), offer)
 
     def _worded(self, frame: pl.DataFrame, moves: Array) -> dict[str, pl.Series]:
-        """Such as `Raised 0.84, as recency is 212`. They start with our own words, so no cell is a formula."""
+        """Such as `Profit is up 0.84, as recency is 212`. Our words come first, so none is a formula."""
         sentences = [
             pl.select(
                 pl.when(pl.lit(pl.Series(abs(move) > self.negligible))).then(
                     pl.concat_str(
-                        pl.lit(pl.Series(["Lowered ", "Raised "]).gather((move > 0) * 1)),
+                        pl.lit(pl.Series(["Profit is down ", "Profit is up "]).gather((move > 0) * 1)),
                         pl.lit(values.text(pl.Series(abs(move)).round_sig_figs(2))),
                         pl.lit(f", as {name} is "),
                         pl.lit(_shown(frame[name])),

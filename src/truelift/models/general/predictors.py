@@ -160,7 +160,10 @@ class Rising:
 
         average = free.mean(axis=0)
         on_the_whole, for_some = np.r_[0, average[1:] - _rising(average[None, 1:])[0]], free - held
-        falls = z_score(on_the_whole) > priors.FALLING_EVIDENCE or z_score(for_some) > priors.FALLING_EVIDENCE_BY_ROW
+        falls = (
+            z_score(on_the_whole) > priors.FALLING_EVIDENCE
+            or z_score(for_some) > priors.FALLING_EVIDENCE_BY_ROW
+        )
         return predictor if falls else rising
 
     def predict(self, x: Features) -> Means:
@@ -172,6 +175,7 @@ class Rising:
             used[:] = used.clip(rising - 1 + means.sent(ENGAGED), means.sent(ENGAGED))
         outcome[:] = rising
         return means
+
 
 def _rising(by_dose: Array) -> Array:
     """Halfway between the highest at any smaller dose and the lowest at any greater."""
