@@ -190,8 +190,9 @@ class Accounts:
     ) -> Money:
         """Give `paid` in place of the `payouts` that the means imply.
 
-        `payout_ratio` corrects the offers' payouts in the spend alone. Where a model has too few engaged buyers
-        it also has too little uplift, so correcting only the cost would make profit, and the choices, worse.
+        `payout_ratio` corrects the offers' payouts in the spend alone. Where a model has too few engaged
+        buyers it also has too little uplift, so correcting only the cost would make profit, and the choices,
+        worse.
         """
         paid, earned = self.payouts(means, columns) if paid is None else paid, self.earned_on(means)
         payout, sending, gain = (

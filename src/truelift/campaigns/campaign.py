@@ -328,8 +328,8 @@ def _check_crossover(roles: Roles, crossed: int, unsent: float, sent: float) -> 
     found = f"{counted(crossed, 'control row')} engaged ({roles.engagement!r})"
     if not sent or (unsent >= sent and roles.control is None):
         raise InputError(
-            f"{found}: {percent(unsent)} of them, and {percent(sent)} of those sent an offer. If the arms are "
-            "the wrong way round, or the control got an offer too, name the control with --control. "
+            f"{found}: {percent(unsent)} of them, and {percent(sent)} of those sent an offer. If the arms "
+            "are the wrong way round, or the control got an offer too, name the control with --control. "
             f"Otherwise use --ignore {roles.engagement!r} in place of --engagement."
         )
     if _ANY_VISIT.search(words(str(roles.engagement))):

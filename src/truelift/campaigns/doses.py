@@ -131,7 +131,8 @@ def _check_levels(doses: Array, rows: Array, unit: str, roles: Roles) -> None:
     if len(doses) < 3:
         raise InputError(
             f"Column {column!r} holds only {quoted(_label(dose, unit) for dose in doses)}, and a response to "
-            "depth needs a control and two doses or more. For one offer, leave out --dose and give its --cost."
+            "depth needs a control and two doses or more. For one offer, leave out --dose and give its "
+            "--cost."
         )
     named = 0.0
     if roles.control:

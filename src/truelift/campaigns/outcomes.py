@@ -71,9 +71,9 @@ def kind_of(tally: pl.DataFrame, roles: Roles) -> str:
     )
     if len(negative) and (kind == "count" or lone_code):
         raise InputError(
-            f"Column {name!r} is negative on {counted(int(negative['rows'].sum()))} ({_shown(negative)}), which "
-            "a count cannot be, and which may be a code for unknown. Correct those cells or, if they are "
-            "real, as with refunds, give --outcome-kind amount."
+            f"Column {name!r} is negative on {counted(int(negative['rows'].sum()))} ({_shown(negative)}), "
+            "which a count cannot be, and which may be a code for unknown. Correct those cells or, if they "
+            "are real, as with refunds, give --outcome-kind amount."
         )
     return kind
 

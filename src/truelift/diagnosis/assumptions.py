@@ -50,7 +50,10 @@ class Violation:
                 f"Reminder effect. {where}, those who do not use the offer buy more because of the message."
             )
         if self.numeric:
-            return f"Sleeping dogs. {where}, the offer lowers the outcome, by {figure(self.size.estimate)} a head."
+            return (
+                f"Sleeping dogs. {where}, the offer lowers the outcome, by {figure(self.size.estimate)} a "
+                "head."
+            )
         some = f"at least {percent(self.size.estimate)} of people"
         if self.kind == "reminder":
             return f"Reminder effect. {where}, {some} buy because of the message without using the offer."

@@ -34,7 +34,8 @@ _NUMERIC = (
 )
 _CROSSOVER = (
     "Some engage without being sent the offer, and the log cannot say what they would do with none. Coupon "
-    "takers, coupon buyers and always buyers are those who engage only if sent, and `late` is the effect on them."
+    "takers, coupon buyers and always buyers are those who engage only if sent, and `late` is the effect on "
+    "them."
 )
 BLANK = "(blank)"
 

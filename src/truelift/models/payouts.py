@@ -102,7 +102,8 @@ def _groups(axes: Array, return_cuts: Array, payout_cuts: Array) -> Array:
 class Payouts:
     """A table for each offer, each kind of margin and each kind of cost.
 
-    Where the control may be paid too, it has tables of its own, in which its rows are grouped as each offer's.
+    Where the control may be paid too, it has tables of its own, in which its rows are grouped as each
+    offer's.
     """
 
     tables: dict[str, PayoutTable]
@@ -133,8 +134,8 @@ class Payouts:
     ) -> Iterator[tuple[PayoutTable, Array]]:
         """Each offer's table, with the `scale` that makes its groups stand for the chosen rows.
 
-        `planned` is what each row is expected to be paid under each offer, shaped (offers, rows). `margin` and
-        `cost` name the quantities that are earned on and paid on.
+        `planned` is what each row is expected to be paid under each offer, shaped (offers, rows). `margin`
+        and `cost` name the quantities that are earned on and paid on.
         """
         for a, spend in enumerate(planned):
             if (table := self.tables.get(_name(a, margin, cost, control))) and (sent := spend > 0).any():

@@ -78,8 +78,8 @@ class Budget:
 
 @dataclass(frozen=True)
 class Limits:
-    """The most `sends` and expected `spend` in all, the most sends to one person, and the most extra of each of
-    some `guardrails`."""
+    """The most `sends` and expected `spend` in all, the most sends to one person, and the most extra of each
+    of some `guardrails`."""
 
     sends: float = math.inf
     spend: float = math.inf

@@ -45,7 +45,8 @@ def score(
     """Each row's strata, uplift and rates, and its outcome with and without the offer.
 
     With several offers the plain columns are for the `offer` with the most uplift or, given an incentive,
-    the most profit. Every offer also has its own, such as `uplift_off10`. A dose has only its uplift and profit.
+    the most profit. Every offer also has its own, such as `uplift_off10`. A dose has only its uplift and
+    profit.
 
     Args:
         model: A fitted model.

@@ -76,8 +76,8 @@ def check_terms(incentive: Incentive, budget: Budget | None, setting: Setting) -
     }.items():
         if unknown := [name for name in named if name not in roles.guardrails]:
             raise InputError(
-                f"{flag} names {quoted(unknown)}, but the guardrails are {quoted(roles.guardrails) or 'none'}. "
-                f"Fit with --guardrail {unknown[0]!r}."
+                f"{flag} names {quoted(unknown)}, but the guardrails are "
+                f"{quoted(roles.guardrails) or 'none'}. Fit with --guardrail {unknown[0]!r}."
             )
 
     accounts = Accounts(incentive, menu)
@@ -118,8 +118,8 @@ def _check_doses(accounts: Accounts, arms: Arms) -> None:
     beside_margin = plain_margin and margin.number <= 10 * deepest
     if incentive.dose_cost is None and not menu.dose_is_share and deepest < 1 and not beside_margin:
         raise InputError(
-            f"A dose of {deepest:g} could be {100 * deepest:g}% of the order, or {deepest:g} in money. For the "
-            "share give --dose-cost 100%, or the price's column; for money, --dose-cost 1."
+            f"A dose of {deepest:g} could be {100 * deepest:g}% of the order, or {deepest:g} in money. For "
+            "the share give --dose-cost 100%, or the price's column; for money, --dose-cost 1."
         )
 
 
@@ -130,8 +130,8 @@ def _check_amounts(accounts: Accounts, roles: Roles) -> None:
         priced = " or, for doses, the price as --dose-cost" if accounts.menu.doses else ""
         shares = [f"{100 * rate.number:.10g}%" for rate in (margin, *accounts.costs[1:]) if rate.is_share]
         raise InputError(
-            f"{f'{shares[0]} is a share of' if shares else 'This coupon depends on the size of'} the order, but "
-            f"there is no order value. Fit with --revenue COLUMN, or give an amount{priced}."
+            f"{f'{shares[0]} is a share of' if shares else 'This coupon depends on the size of'} the order, "
+            f"but there is no order value. Fit with --revenue COLUMN, or give an amount{priced}."
         )
     if not roles.numeric:
         return

@@ -191,7 +191,7 @@ def depth(evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None
         The axes.
 
     Examples:
-        >>> log = shop.log.with_columns(off=(pl.col("group") == "coupon") * (4 + pl.int_range(pl.len()) % 3 * 4))
+        >>> log = shop.log.with_columns(off=(pl.col("group") == "coupon") * (2 + pl.int_range(pl.len()) % 3))
         >>> doses = tl.Campaign(log, treatment="off", dose=True, outcome="bought", features=["channel"])
         >>> ax = tl.charts.depth(tl.evaluate(tl.fit(doses), doses, tl.Coupon(margin=20)))
     """

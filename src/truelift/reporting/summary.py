@@ -293,7 +293,8 @@ def payout_assumptions(accounts: Accounts, campaign: Campaign) -> list[str]:
     if campaign.arms.doses:
         if accounts.incentive.cost is None and accounts.incentive.dose_cost is None:
             found.append(
-                f"A dose is {'a share of the order' if cost.is_share else 'an amount of money'}, and is what the offer costs."
+                f"A dose is {'a share of the order' if cost.is_share else 'an amount of money'}, and is what "
+                "the offer costs."
             )
         if accounts.menu.mix is not None:
             found.append(f"The response has no sharp jump between the doses {quoted(campaign.arms.offers)}.")

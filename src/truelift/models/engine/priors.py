@@ -129,7 +129,8 @@ GAP_FORMS = {
     "it follows the features, as the regression has it": Slab(0.5, 0.0, 1.0),
 }
 
-# Numeric outcomes, doses and guardrails. These were chosen on the `TUNING` half of `benchmarks/outcome_family.py`.
+# Numeric outcomes, doses and guardrails. These were chosen on the `TUNING` half of
+# `benchmarks/outcome_family.py`.
 HURDLE_BUYERS = 0.4  # With fewer, the chance of a purchase and its size are learned apart.
 SIGNED_SHARE = (
     0.12  # Negative amounts that are more of the positive ones, or come to more, are no mere refunds.
