@@ -59,7 +59,7 @@ class Case:
         return levels, sent * drawn.round(4)
 
     def response(self, dose: Array, patience: Array) -> Array:
-        """From 0 to about 1. `patience` is from 0 to 1, and says how deep an offer must be to move a person."""
+        """From 0 to about 1. `patience`, from 0 to 1, says how deep an offer must be to move a person."""
         depth = dose / self.deepest
         if self.curve == "threshold":
             at = 0.15 + 0.6 * patience
@@ -146,7 +146,7 @@ class Simulated(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class Real(Case):
-    """`hidden` has, as pandas expressions: the outcome with no offer, who could take it, and whom it moves."""
+    """`hidden` has pandas expressions for the outcome with no offer, who could take it, and whom it moves."""
 
     source: str
     features: str
@@ -294,7 +294,11 @@ UNSEEN = {
         rows=12_000, hidden=("docvis", "outwork == 0", "kids == 1"), effect=0.6, **_DOCTORS, **_OWN, **_PLAIN
     ),
     "basket lines": Real(
-        rows=20_000, hidden=("next_lines", "next_saved > 10", "next_yogurt > 0"), **_HISTORY, **_OWN
+        rows=20_000,
+        hidden=("next_lines", "next_saved > 10", "next_yogurt > 0"),
+        deepest=0.05,
+        **_HISTORY,
+        **_OWN,
     ),
     "depth, three levels": Simulated(
         rows=30_000, outcome="bought", levels=3, shape="bumps", curve="threshold", **_DEPTH, **_OWN, **_PLAIN

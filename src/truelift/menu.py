@@ -55,7 +55,7 @@ class Menu:
         return dict(pairs if self.doses else sorted(pairs, key=lambda pair: pair[0]))
 
     def decided(self, offer: Array) -> dict[str, pl.Series]:
-        """The columns that say each row's `offer`, which is 0 for no send, and its `dose` in the log's units."""
+        """The columns of each row's `offer`, which is 0 for no send, and of its `dose` in the log's units."""
         columns = {"offer": pl.Series([None, *self.offers]).gather(offer)}
         if self.doses:
             doses = [

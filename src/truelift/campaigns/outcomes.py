@@ -1,4 +1,4 @@
-"""Whether an outcome is yes or no, a count or an amount. A stray code must not turn the first into a number."""
+"""Whether an outcome is yes or no, a count or an amount. A stray code must not make it a number."""
 
 from __future__ import annotations
 

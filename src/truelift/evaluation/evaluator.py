@@ -192,7 +192,7 @@ class Evaluator:
 
     @cached_property
     def steps(self) -> dict[str, Steps]:
-        """For each metric, how far one more of the rarer outcome, or one more large amount, moves its total."""
+        """For each metric, how far one more of the rarer outcome, or a large amount, moves its total."""
         sample, accounts = self.log.sample, self.valuation.accounts
         rows, compared, predicted = sample.rows, sample.supported, sample.predicted
         size, spread = 1.0, self.log.model.order_spread if accounts.uses_amounts else 1.0

@@ -89,7 +89,7 @@ class Target:
         return Problem.of(heads, values, weight * information, additive=self.link == "identity")
 
     def for_trees(self, weight: Array) -> Problem:
-        """A row of a number counts as one of an even yes or no does, which the trees' penalty was chosen for."""
+        """A number's row counts as an even yes or no does, which the trees' penalty was chosen for."""
         values = self.values if self.link == "logit" else self.values.astype(np.float32)
         weight = weight if self.link == "logit" else weight / 4
         return Problem.of(
