@@ -147,6 +147,7 @@ def with_cell(column, value, rows=1):
         ),
         (with_cell(RIDES, -2), r"'y' is negative on 1 row.*outcome_kind='amount'"),
         (with_cell(pl.col("fares"), -999, 40), "code for unknown"),
+        (with_cell(RIDES, 9999, 25), "code for unknown"),
         (with_cell((RIDES > 3).cast(int), 2), r"yes or no, but holds '2' on 1 row"),
         (with_cell((RIDES > 3).cast(int), 99, 900), r"yes or no, but holds '99'"),
         (with_cell((RIDES > 3).cast(int) + 1, 1), r"yes or no.*`positive`"),
@@ -161,6 +162,31 @@ def test_a_column_that_was_measured_with_the_amount_is_refused():
     log = LOG.drop("rides").with_columns(pl.col("fares") + 5, tax=pl.col("fares") * 0.2)
     with pytest.raises(tl.InputError, match=r"'tax' all but settles"):
         tl.fit(tl.Campaign(log, **BY_FARES))
+
+
+def test_a_total_or_a_balance_that_includes_this_campaign_is_refused_and_its_earlier_value_is_not():
+    rng = np.random.default_rng(0)
+    fares = LOG["fares"].to_numpy() * (rng.random(len(LOG)) < 0.3)
+    earlier = (LOG["usual"].to_numpy() * rng.lognormal(2.5, 0.9, len(LOG))).round(2)
+    points, sent = rng.poisson(3, len(LOG)), LOG["offer"].to_numpy() > 0
+    log = LOG.drop("rides").with_columns(fares=fares, ltv=earlier, points=points, wallet=earlier + 1)
+    assert "ltv" in tl.fit(tl.Campaign(log, **BY_FARES), FAST).features
+    later = {
+        "ltv": earlier + fares,
+        "points": points + fares // 15,
+        "wallet": earlier + 10 * sent - 0.3 * fares,
+    }
+    for name, values in later.items():
+        with pytest.raises(tl.InputError, match=rf"^'{name}'.*ignore=\['{name}'\]"):
+            tl.fit(tl.Campaign(log.with_columns(pl.Series(name, values)), **BY_FARES), FAST)
+
+
+@pytest.mark.parametrize(
+    "terms", [{"cost": "20%"}, {"cost": 4, "min_order": 50}, {"cost": 4, "logged": "after"}]
+)
+def test_terms_about_money_are_not_applied_to_a_count(terms):
+    with pytest.raises(tl.InputError, match=r"'rides' looks like a count"):
+        tl.run(tl.Campaign(LOG.drop("fares"), **rides.ROLES), tl.Coupon(margin=3, **terms))
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,16 @@ def test_a_response_that_truly_falls_is_believed():
     assert scores["uplift_6"].mean() < scores["uplift_3"].mean() - 0.5
 
 
+def test_a_dose_that_nobody_got_may_do_as_little_as_the_one_below_it():
+    log = rides.log(9000, doses=3)
+    idle = np.random.default_rng(0).poisson(log["usual"])
+    log = log.with_columns(rides=pl.when(pl.col("offer") < 4).then(pl.Series(idle)).otherwise("rides"))
+    result = tl.run(tl.Campaign(log, **ROLES, offers=[3.5]), COUPON, method=FAST)
+    assert result.verdict == "unproven"
+    assert covers(result.report.summary.total("profit"), -result.plan.spend)
+    assert "No row in the log got '3.5'" in str(result)
+
+
 def test_percentages_cost_the_same_however_they_are_written():
     log = rides.log(3000, doses=3).drop("rides", "complained")
     ways = {

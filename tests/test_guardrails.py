@@ -68,6 +68,14 @@ def test_a_frozen_policy_and_the_rules_keep_the_limit(fitted, tmp_path):
     assert 0 < rides.complaints(LOG) @ by_rule.to_numpy() < 130
 
 
+def test_the_rules_of_a_run_keep_the_limit_in_its_audience(fitted):
+    budget = tl.Budget(guardrail_limits={"complained": 30})
+    result = tl.run(fitted[1], COUPON, budget, audience=AUDIENCE, method=tl.Auto("fast"))
+    by_rule = result.report.summary.rules.apply(AUDIENCE)["send"].to_numpy()
+    assert 0 < rides.complaints(AUDIENCE) @ by_rule < 45
+    assert "The rules add" in str(result.detail)
+
+
 def test_an_event_that_never_happens_unsent_is_learned():
     log = LOG.drop("calls").with_columns(pl.col("complained") & (pl.col("offer") > 0))
     model = tl.fit(tl.Campaign(log, **rides.ROLES, guardrails=["complained"]), tl.Auto("fast"))

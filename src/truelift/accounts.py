@@ -101,6 +101,11 @@ class Accounts:
         """Whether the control was given a cost of its own."""
         return self._of_control(self.incentive.cost) is not None
 
+    @property
+    def paid_baseline(self) -> bool:
+        """Whether the control is an offer too, and not the absence of one."""
+        return bool(self.costs[0].number and (self.names_control or self.menu.doses))
+
     def _of_control(self, value: PerOffer | None) -> Rate | None:
         amount = by_label(value).get(self.menu.control.lower()) if isinstance(value, Mapping) else None
         return None if amount is None else Rate.of(amount)

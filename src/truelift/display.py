@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
+
+Form: TypeAlias = Callable[[float], str]
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,19 @@ class Shown:
         return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
+@dataclass(frozen=True, repr=False)
+class Blocks(Shown):
+    """Some tables to print."""
+
+    parts: list[Block]
+
+    def blocks(self) -> list[Block]:
+        return self.parts
+
+
 def printable(text: str) -> str:
     """With control characters spelled out, so that users' text cannot steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c == "\u00a0" else repr(c)[1:-1] for c in text)
 
 
 def figure(value: float) -> str:
@@ -66,3 +79,16 @@ def percent(value: float) -> str:
     """To a tenth of a point, or to two significant digits where that is finer."""
     decimals = -1 - math.floor(math.log10(abs(value))) if 1e-9 < abs(value) < 0.00995 else 1
     return f"{value:.{decimals}%}"
+
+
+def in_currency(currency: str, form: Form = figure) -> Form:
+    """A sign such as `$` goes before the number, and a word such as `EUR` after it."""
+    unit = printable(currency.strip())
+
+    def money(value: float) -> str:
+        text = form(value)
+        if unit[-1:].isalpha():
+            return f"{text}\u00a0{unit}"
+        return f"-{unit}{text[1:]}" if text.startswith("-") else f"{unit}{text}"
+
+    return money

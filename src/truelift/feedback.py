@@ -86,10 +86,11 @@ def notice(message: str) -> None:
 
 
 @contextmanager
-def listening() -> Iterator[list[str]]:
-    """Collect the notices of one job, and give each only once."""
+def listening(given: Iterable[str] = ()) -> Iterator[list[str]]:
+    """Collect the notices of one job, and give each only once. Those `given` already are not given again."""
     outer = _heard.get()
     heard = [] if outer is None else outer
+    heard[:] = dict.fromkeys([*heard, *given])
     token = _heard.set(heard)
     try:
         yield heard

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import datetime as dt
 import json
-import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from truelift.campaigns.campaign import Campaign, declared
-from truelift.display import Block, Shown
+from truelift.display import Block, Blocks, Shown
 from truelift.economics import Incentive
-from truelift.evaluation.contest import Mix
-from truelift.evaluation.evaluator import Evaluator, Valued
+from truelift.evaluation.lists import evaluator_of, with_bill
 from truelift.evaluation.matching import matched, repriced
-from truelift.evaluation.moments import Estimate
-from truelift.evaluation.profit import Evaluation, evaluation_of
+from truelift.evaluation.profit import evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
 from truelift.files import PathLike, refuse_overwrite, together, write_text
@@ -28,8 +24,7 @@ from truelift.models.method import Method
 from truelift.models.model import Model
 from truelift.models.study import Study
 from truelift.policy.audience import Audience, open_audience
-from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import Usage
+from truelift.policy.budget import Budget
 from truelift.policy.experiment import Experiment, check_shares
 from truelift.policy.planning import Plan, plan_scored
 from truelift.policy.rule import Rule
@@ -37,11 +32,10 @@ from truelift.policy.shift import check_strangers
 from truelift.policy.terms import check_terms
 from truelift.policy.valuation import Valuation
 from truelift.reporting.page import Report
-from truelift.reporting.summary import Summary
+from truelift.reporting.summary import SEND_LIST, Summary
 from truelift.tables.table import Source, Table, open_table
 
-OUTPUTS = ("model.truelift", "report.html", "summary.json", "send-list.csv")
-_LEAST_SENDS = 40  # Of the log, to value a very small plan by.
+OUTPUTS = ("model.truelift", "report.html", "summary.json", SEND_LIST)
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,6 +71,11 @@ class Result(Shown):
     def blocks(self) -> list[Block]:
         return self.report.blocks()
 
+    @property
+    def detail(self) -> Blocks:
+        """To print: the comparisons, the waste and the rules too."""
+        return self.report.detail
+
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
 
@@ -92,6 +91,7 @@ def run(
     explore: float = 0.0,
     audience_as_of: str | dt.date | None = None,
     accept_shift: bool = False,
+    currency: str = "",
     seed: int = 0,
 ) -> Result:
     """Fit, plan, evaluate and report.
@@ -107,6 +107,7 @@ def run(
         explore: The share of rows that get a random offer, within the budget.
         audience_as_of: The column or date from which the audience's ages are counted, if not the log's.
         accept_shift: Go on with an audience that looks broken.
+        currency: Shown with money, such as `"$"` or `"EUR"`.
         seed: Sets the folds, breaks ties and makes the draws.
 
     Returns:
@@ -128,7 +129,7 @@ def run(
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
         job = Job.fitted(campaign, incentive, table, chosen, seed)
         summary = job.conclude(incentive, budget, holdout, explore, audience_as_of, accept_shift)
-        summary = replace(summary, notices=notices)
+        summary = replace(summary, notices=notices, currency=currency)
         assert summary.plan is not None
         inputs = [*campaign.table.paths, *(table.paths if table else ())]
         return Result(job.model, summary.plan, Report(summary, inputs))
@@ -174,32 +175,4 @@ class Job:
             reading, sent = audience.table.reading, plan.sent / plan.rows
             check_strangers(model, audience.sample, reading, valuation, sent, accept_shift)
             log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
-        if self.audience or rule.experiment:
-            evaluation = _judged_by_cutoff(log, plan)
-        else:
-            evaluation = evaluation_of(Evaluator.of(log, valuation, plan))
-        bill = Estimate(plan.spend, *plan.spend_range) * (1 / plan.rows)
-        return Summary(replace(evaluation, plan=evaluation.plan.with_metrics(spend=bill)), [], plan)
-
-
-def _judged_by_cutoff(log: ScoredLog, plan: Plan) -> Evaluation:
-    """Each of the plan's sends is valued as a send under the same cut-off in the log."""
-    rule = plan.policy.rule
-    evaluator = Evaluator(log, rule.valuation, _same_cutoff(log, plan))
-    in_log = np.average(evaluator.offer > 0, weights=log.sample.people)
-    planned = (plan.sent - plan.explored) / plan.rows / in_log if in_log else 1.0
-    mix = Mix(planned, plan.explored / plan.rows, rule.cutoff.binds, plan.sent / plan.rows)
-    return evaluation_of(evaluator, mix)
-
-
-def _same_cutoff(log: ScoredLog, plan: Plan) -> Limits:
-    """What a plan's cut-off would use on the held-out sample, going by features alone."""
-    batch, rule, per_user = log.sample, plan.policy.rule, plan.limits.per_user
-    if plan.sent == plan.explored:
-        return Limits(0, per_user=per_user)
-    prospects = replace(Valued(batch, rule.valuation).prospects, means=log.model.predict(batch.rows.x))
-    sends = rule.valuation.candidates(prospects, rule.ranking)
-    used, least = sends.usage(rule.cutoff.decide(sends, per_user)), _LEAST_SENDS * batch.rows.weight.mean()
-    if used.sends < least:
-        used = Usage(least, least * plan.spend / plan.sent)
-    return Limits(used.sends, used.spend if rule.cutoff.shadow_price else math.inf, per_user)
+        return Summary(with_bill(evaluation_of(*evaluator_of(log, plan)), plan), [], plan)

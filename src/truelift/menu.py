@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ class Menu:
             between two knots. None where they are the model's own.
         doses: The control's, and then each offer's.
         dose_is_share: Whether those are shares of a price, and not money.
+        untested: Whether any lies in a gap between the few doses that were tested.
         counts_orders: Whether the outcome counts the orders that a row's revenue came from.
         engagement: Whether the log says who took an offer up. Otherwise each applies itself.
         guardrails: Their columns' names.
@@ -36,6 +37,7 @@ class Menu:
     mix: Array | None = None
     doses: Sequence[float] | None = None
     dose_is_share: bool = False
+    untested: bool = False
     counts_orders: bool = False
     engagement: bool = True
     guardrails: Sequence[str] = ()
@@ -48,6 +50,13 @@ class Menu:
     def by_arm(self, values: Array) -> Array:
         """The same, for values that begin with the control's."""
         return values if self.mix is None else np.column_stack([values[:, 0], self.by_offer(values[:, 1:])])
+
+    def neighbours(self) -> list[Menu]:
+        """Where a dose is untested: as if each did just what the tested one below it does, and the one above."""
+        if self.mix is None or not self.untested:
+            return []
+        below, above = (self.mix > 0).argmax(axis=0), len(self.mix) - 1 - (self.mix[::-1] > 0).argmax(axis=0)
+        return [replace(self, mix=np.eye(len(self.mix))[:, knots]) for knots in (below, above)]
 
     def in_order(self, values: Sequence[T]) -> dict[str, T]:
         """A value for each offer, in the order in which they are shown: by dose, or else by name."""

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from truelift.accounts import Rate
+from truelift.ads.pooling import pooled
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
 from truelift.diagnosis.assumptions import AssumptionTest
 from truelift.diagnosis.population import RATES, OfferStrata, read_strata, segment_moments, strata_scores
-from truelift.display import Block, Shown, figure, percent
+from truelift.display import Block, Blocks, Form, Shown, figure, in_currency, percent
 from truelift.economics import Amount, Cash, Coupon, Incentive, checked_amount
-from truelift.evaluation.moments import Columns, Estimate, Moments, Score, plain, shown
+from truelift.evaluation.moments import ROWS, ZERO, Columns, Estimate, Moments, Score, plain, shown
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError
 from truelift.five_strata import free_riding
@@ -29,7 +30,7 @@ from truelift.policy.valuation import amounts
 from truelift.spelling import values
 
 BASES = ("cpm", "cpc", "cpa")
-ALL = "all"
+ALL, _LISTED = "all", 10
 
 
 def billing(basis: str, bid: Amount) -> Incentive:
@@ -61,6 +62,8 @@ class AdPrice:
         retargeted: The price that keeps the cost of a true conversion, when impressions go to the
             likeliest clickers under `cpc`, the likeliest converters under `cpa`, and anyone under `cpm`.
         bid_times_tcvr: What the ads are ranked by.
+        free_rider_spend: The money paid for free riders. A small ad's share is drawn toward that of all the
+            ads.
 
     Examples:
         >>> ad = tl.price(campaign, basis="cpa", bid=8, model=model).ads["all"]
@@ -77,9 +80,10 @@ class AdPrice:
     equivalent: dict[str, Estimate | None]
     retargeted: dict[str, Estimate | None]
     bid_times_tcvr: Estimate
+    free_rider_spend: Estimate | None = None
 
     def figures(self) -> dict[str, Estimate | None]:
-        names = "free_rider_bill", "cost_per_true_conversion", "bid_times_tcvr"
+        names = "free_rider_bill", "cost_per_true_conversion", "bid_times_tcvr", "free_rider_spend"
         figures = {name: getattr(self, name) for name in names}
         for kind in ("equivalent", "retargeted"):
             figures |= {f"{kind}_{basis}": price for basis, price in getattr(self, kind).items()}
@@ -96,6 +100,9 @@ class AdPrice:
 class Prices(Shown):
     """The `ads`, from the highest bid times TCVR to the lowest, and the `basis` and `reach` asked for.
 
+    `free_rider_spend` is for all the ads together, and is None for the reason in `withheld`. Money is shown
+    in the `currency`.
+
     Examples:
         >>> tl.price(campaign, basis="cpc", bid=2, model=model).table.columns[:5]
         ['rank', 'ad', 'impressions', 'conversions', 'bill']
@@ -104,9 +111,38 @@ class Prices(Shown):
     ads: dict[str, AdPrice]
     basis: str
     reach: float
+    free_rider_spend: Estimate | None
+    withheld: str | None
+    currency: str = ""
+
+    @property
+    def bill(self) -> float:
+        return sum(ad.bill for ad in self.ads.values())
+
+    @property
+    def money(self) -> Form:
+        return in_currency(self.currency)
+
+    @property
+    def by_waste(self) -> dict[str, AdPrice]:
+        """The ads, from the one that pays most for free riders."""
+        return dict(
+            sorted(self.ads.items(), key=lambda ad: (-float(ad[1].free_rider_spend or 0), -ad[1].bill))
+        )
+
+    @property
+    def headline(self) -> str:
+        bill = f"Of the {self.money(self.bill)} billed"
+        if not self.free_rider_spend:
+            return f"{bill}, the log cannot say how much paid for free riders."
+        return (
+            f"{bill}, {self.free_rider_spend.text(self.money)} paid for people who would have converted "
+            "anyway."
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        return {"basis": self.basis, "reach": self.reach, "ads": plain(self.ads)}
+        fields = "basis", "reach", "bill", "free_rider_spend", "withheld", "ads"
+        return {name: plain(getattr(self, name)) for name in fields}
 
     @property
     def table(self) -> pl.DataFrame:
@@ -121,6 +157,20 @@ class Prices(Shown):
         return pl.DataFrame(rows, infer_schema_length=None).cast({pl.Null: pl.Float64})
 
     def blocks(self) -> list[Block]:
+        worst = list(self.by_waste.items())[:_LISTED]
+        rows = [(name, self.money(ad.bill), *shown(ad.free_rider_spend, self.money)) for name, ad in worst]
+        title = "The ads that waste most" if len(self.ads) > _LISTED else "Each ad"
+        opening = Block(self.headline, notes=[self.withheld] if self.withheld else [])
+        return [opening, Block(title, ("", "bill", "to free riders", "95% interval"), rows)][
+            : 1 + (len(self.ads) > 1)
+        ]
+
+    @property
+    def detail(self) -> Blocks:
+        """To print: every ad's rates, and its prices on the other bases, too."""
+        return Blocks([*self.blocks(), *self.tables()])
+
+    def tables(self) -> list[Block]:
         figures = {name: ad.metrics.rates | ad.figures() for name, ad in self.ads.items()}
 
         def block(title: str, columns: dict[str, str], notes: Sequence[str] = ()) -> Block:
@@ -145,7 +195,11 @@ class Prices(Shown):
             for name, ad in self.ads.items()
         ]
         return [
-            Block("The ads, best first", ("", "impressions", "bill", "bid x TCVR", "95% interval"), volumes),
+            Block(
+                "The ads, by bid times true conversions",
+                ("", "impressions", "bill", "bid x TCVR", "95% interval"),
+                volumes,
+            ),
             block(f"What the {self.basis} bill bought", bill, unproven),
             block("Rates per impression", {name.upper(): name for name in ("ctr", "cvr", "tcvr")}),
             block(
@@ -170,6 +224,7 @@ def price(
     by: str | None = None,
     reach: float = 0.5,
     model: Model | None = None,
+    currency: str = "",
     seed: int = 0,
 ) -> Prices:
     """For each ad or advertiser, what its bill bought. A sent row is an impression, and engagement a click.
@@ -182,6 +237,7 @@ def price(
         by: The column that names the ad or the advertiser.
         reach: The share of rows that get an impression when targeting follows the basis.
         model: Reuse a fitted model.
+        currency: Shown with money, such as `"$"` or `"EUR"`.
         seed: Sets the folds.
 
     Returns:
@@ -213,12 +269,44 @@ def price(
         bids = Rate.of(bid)(amounts(batch.frame, terms, batch.reading))
         return _bill_scores(batch, basis, bids, appeal) | strata_scores(test, batch)
 
-    groups = segment_moments(log, scores, by) if by else {ALL: log.moments(scores)}
+    whole = log.moments(scores)
+    groups = segment_moments(log, scores, by) if by else {ALL: whole}
     ads = {
         name: _read(moments, read_strata(moments, test, len(groups))[test.offers[0]], basis)
         for name, moments in groups.items()
     }
-    return Prices(dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate)), basis, reach)
+    withheld = read_strata(whole, test)[test.offers[0]].withheld
+    total = None if withheld else _in_money(whole.mean("logged rider bill") * whole.total(ROWS), whole)
+    wastes = _pooled_waste(groups, whole, ads) if len(ads) > 1 else dict.fromkeys(ads, total)
+    ads = {name: replace(ad, free_rider_spend=wastes[name]) for name, ad in ads.items()}
+    ranked = dict(sorted(ads.items(), key=lambda ad: -ad[1].bid_times_tcvr.estimate))
+    return Prices(ranked, basis, reach, total, withheld, currency)
+
+
+def _in_money(waste: Estimate, moments: Moments) -> Estimate:
+    return waste.clip(0, moments.total("logged bill"))
+
+
+def _pooled_waste(
+    groups: dict[str, Moments], whole: Moments, ads: dict[str, AdPrice]
+) -> dict[str, Estimate | None]:
+    """An ad with no rider in its few rows shows no error of its own, so each has at least the usual one."""
+    names = [name for name, ad in ads.items() if ad.bill > 0 and not ad.metrics.violations]
+    measured = [name for name in names if not ads[name].metrics.withheld]
+    if not measured:
+        return dict.fromkeys(ads)
+    usual = whole.error("logged rider bill", "logged bill") ** 2 * whole.total("logged bill")
+    shares, variances = np.zeros(len(names)), np.full(len(names), np.inf)
+    for place, name in enumerate(names):
+        if not ads[name].metrics.withheld:
+            moments, bill = groups[name], ads[name].bill
+            shares[place] = moments.total("logged rider bill") / bill
+            variances[place] = max(moments.error("logged rider bill", "logged bill") ** 2, usual / bill)
+    wastes = {
+        n: _in_money(share * ads[n].bill, groups[n])
+        for n, share in zip(names, pooled(shares, variances), strict=True)
+    }
+    return {name: wastes.get(name) if ad.bill else ZERO for name, ad in ads.items()}
 
 
 def _appeal(batch: Batch, by: str | None) -> pl.DataFrame:
@@ -247,6 +335,7 @@ def _bill_scores(batch: Batch, basis: str, bid: Array | float, appeal: pl.DataFr
         columns[Score("units", other)] = charged
         columns[Score("targeted units", other)] = reached * charged
         columns[Score("targeted uplift", other)] = reached * uplift
+    columns["logged rider bill"] = np.asarray(batch.rows.propensity)[:, 1] * columns["rider bill"]
     return columns | {"targeted bill": bid * columns[Score("targeted units", basis)]}
 
 

@@ -65,6 +65,14 @@ def kind_of(tally: pl.DataFrame, roles: Roles) -> str:
         _refuse_codes(tally, odd, name)
         countable = _COUNT.search(words(name)) or (len(tally) <= _FEW_VALUES and not names_money(name))
         kind = "count" if tally["whole"].all() and countable else "amount"
+    largest = tally.group_by("value").agg(pl.sum("rows")).sort("value").tail(2)
+    (below, top), repeats = largest["value"].extend_constant(0, 2 - len(largest)), largest["rows"][-1]
+    if not roles.outcome_kind and top in (99, 999, 1e4, 1e5, 1e6) and top > 4 * below > 0 and repeats > 1:
+        raise InputError(
+            f"Column {name!r} is about {top:,.0f} on {counted(repeats)}, and otherwise at most {below:g}, so "
+            "that may be a code for unknown. Correct those cells or, if they are real, give --outcome-kind "
+            "amount."
+        )
     negative = tally.filter(value < 0)
     lone_code = (
         not roles.outcome_kind and len(negative) == 1 and negative["value"][0] in (-1, -9, -99, -999, -1e4)

@@ -107,7 +107,11 @@ class Roles:
     def gained(self) -> str:
         """What uplift is counted in, as a heading."""
         if not self.numeric:
-            return "Extra conversions"
+            return (
+                f"Fewer {self.outcome if self.positive is None else self.positive}"
+                if self.goal == "min"
+                else "Extra conversions"
+            )
         return f"{'Fall in' if self.goal == 'min' else 'Extra'} {self.outcome}"
 
     @property

@@ -16,7 +16,7 @@ from truelift.encoding.rows import Rows
 _SETTLED_SOMEWHERE = 0.01  # Events over those expected, among some of a column's values.
 _MOST_SELECTION = 1.5  # How far those whom an offer wins may be from the rest, in standard deviations.
 _LARGE_GAP = 0.3  # Between the arms, in standard deviations.
-_LABELS = 8
+_LABELS, _ON_THE_FLOOR = 8, 12
 _PAIR_ROWS, _PAIR_INDICATORS = 1_000, 1_500
 
 
@@ -65,6 +65,14 @@ def _differs_by_arm(flag: Array, rows: Rows) -> bool:
         return False
     gaps = (_gap(flag, rows, rows.arm == arm, rows.arm != arm) for arm in range(rows.arm.max() + 1))
     return any(abs(gap) > 4 * error for gap, error in gaps)
+
+
+def higher_if_sent(column: Column, bins: Array, rows: Rows) -> bool:
+    """Whether a number is clearly higher among those sent an offer, even among those who did not buy."""
+    if column.kind != "number":
+        return False
+    gap, error = _gap(bins.astype(float), rows, (rows.arm > 0) & ~rows.bought, (rows.arm == 0) & ~rows.bought)
+    return gap > 5 * error
 
 
 def _gap(value: Array, rows: Rows, first: Array, second: Array) -> tuple[float, float]:
@@ -187,3 +195,26 @@ def settling_differences(numbers: Array, event: Array) -> Iterator[tuple[int, in
         order = (numbers[i] > numbers[j]) + 2 * (numbers[i] < numbers[j])
         if (suspects[i, j] or suspects[j, i]) and explained(order, event) > SETTLED_EVERYWHERE:
             yield int(i), int(j)
+
+
+def includes_amount(numbers: Array, amount: Array) -> bool:
+    """Whether a raw column has the amount added in, as lifetime spend or points taken after the campaign do.
+
+    It is then never under some multiple of the amount, and many rows come close to that floor. A column that
+    only predicts the amount thins out instead, and is no higher for having bought.
+    """
+    known = np.isfinite(numbers)
+    numbers, amount = numbers[known], amount[known]
+    bought = amount > 0
+    if bought.sum() < 10 * _ON_THE_FLOOR or numbers.min() < 0:
+        return False
+    # Whole numbers may have been rounded down from the amount.
+    padded = numbers + (not (numbers % 1).any() and bool((amount % 1).any() or amount.max() > numbers.max()))
+    ratios = np.sort(padded[bought] / amount[bought])
+    floor = ratios[0]
+    under_by_chance = np.sort(padded).searchsorted(0.999 * floor * amount[bought]).sum() / len(numbers)
+    if not floor or ratios[_ON_THE_FLOOR] > 1.15 * floor or under_by_chance < 2 * LEAST_EVENTS:
+        return False
+    if (~bought).sum() < 10 * _ON_THE_FLOOR:
+        return bool(0.999 < floor < 1.03 and np.median(ratios) > 1.2)
+    return bool(numbers[bought].mean() - numbers[~bought].mean() > 0.7 * floor * amount[bought].mean())

@@ -11,7 +11,7 @@ import numpy as np
 
 from truelift.arrays import Array
 from truelift.campaigns import units
-from truelift.campaigns.observing import BOUGHT
+from truelift.campaigns.observing import AMOUNT, BOUGHT, REVENUE
 from truelift.campaigns.roles import Roles, words
 from truelift.checks import leaks
 from truelift.display import percent
@@ -26,13 +26,14 @@ from truelift.hashing import mix
 from truelift.tables.shards import unpack
 from truelift.tables.sheets import name_key
 
-_FEW_BUYERS, _DIFFERENCE_ROWS = 30, 1_000
+_FEW_BUYERS, _DIFFERENCE_ROWS, _AMOUNT_ROWS = 30, 1_000, 20_000
 _LEAST_ROWS, _LEAST_CLUSTERS, _LEAST_REPEATS = 10, 4, 15
 _DECIDING = "The arms do not overlap: {} all but decides who was sent the offer."
 _NO_HOLDOUT = (
     " If that is how the offer was assigned, nobody is left to compare with, and the next campaign needs a "
     "random holdout."
 )
+_CREDIT = re.compile(r"balance|wallet|credit(?! (score|limit|card|rating))|points|cash ?back|voucher|coupon")
 _WEIGHT = re.compile(r"\b(weights?|wt|wgt|w|ipw|multiplier)\b")
 
 
@@ -63,6 +64,19 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
             f"{_names(later)} differs between the arms according to who used the offer, like a count or a "
             "balance that includes this campaign, and so looks measured after treatment. Give its value "
             "from before the send. If that is what it is, name it in --features."
+        )
+    elif later := list(_holding_the_amount(log, suspects, survey)):
+        reasons.append(
+            f"{_names(later)} is never less than some multiple of what the row bought, like a total that "
+            "includes this campaign, and so looks measured after treatment. Give its value from before the "
+            "send. If that is what it is, name it in --features."
+        )
+    elif later := [
+        pair for pair in suspects if _CREDIT.search(words(pair[0].name)) and leaks.higher_if_sent(*pair, rows)
+    ]:
+        reasons.append(
+            f"{_names(later)} is higher for those who were sent the offer, and by its name the offer may "
+            "have been credited to it. If it was known before the send, name it in --features."
         )
     by_values = (leaks.settling_pairs(columns, outcome) for outcome in outcomes[:2])
     pairs = chain(*by_values, _settling_differences(log, columns, survey))
@@ -136,6 +150,22 @@ def _settling_differences(
         numbers = np.array([values.to_numpy() for _, values in parsed])
         pairs = leaks.settling_differences(numbers, frame[BOUGHT].to_numpy() == 1)
         yield from ([numeric[i], numeric[j]] for i, j in pairs)
+
+
+def _holding_the_amount(log: EncodedLog, columns: list[Binned], survey: Survey | None) -> Iterator[Binned]:
+    """By their raw values, and the revenue's or a numeric outcome's."""
+    if survey:
+        frame = survey.frame.group_by(BOUGHT).head(_AMOUNT_ROWS)
+        amounts = [
+            abs(unpack(frame, name)) * unpack(frame, BOUGHT)
+            for name in (AMOUNT, REVENUE)
+            if name in frame.columns
+        ]
+        for column, bins in columns if amounts else ():
+            if column.kind == "number":
+                numbers = column.parse(frame[column.name], log.reading).to_numpy()
+                if any(leaks.includes_amount(numbers, amount) for amount in amounts):
+                    yield column, bins
 
 
 def binned(layout: Layout, rows: Rows) -> Iterator[Binned]:
@@ -232,6 +262,8 @@ def check_given_propensity(layout: Layout, rows: Rows) -> None:
                     f"--propensity does not match who was sent {layout.arms.offers[arm - 1]!r}{where}: "
                     f"{'in one part ' if where else ''}it says {stated:.1%}, and the log has {seen:.1%}. "
                     "Correct it, or give --propensity learn."
+                    + " But if it is right, that column was recorded after the send: use --ignore."
+                    * bool(where)
                 )
 
 

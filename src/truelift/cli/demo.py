@@ -19,7 +19,7 @@ def run_demo(out: Path) -> None:
     campaign = tl.Campaign(
         shop.log, treatment="group", engagement="redeemed", outcome="bought", id="customer"
     )
-    result = tl.run(campaign, coupon, budget, audience=shop.audience)
+    result = tl.run(campaign, coupon, budget, audience=shop.audience, currency="$")
     with together():
         result.save(out)
         write_table([shop.log], out / "log.csv")
@@ -32,6 +32,6 @@ def run_demo(out: Path) -> None:
     for name, shares in identify(shop.log_truth.means()).items():
         rows.append((name, *shown(summary.strata.strata[name], percent), percent(shares.mean())))
     beside = Block("Beside the simulation's truth", ("", "estimate", "95% interval", "truth"), rows)
-    opening = f"A simulated shop tested a coupon of 8 on {len(shop.log):,} customers. A sale earns 20."
+    opening = f"A simulated shop tested a coupon of $8 on {len(shop.log):,} customers. A sale earns $20."
     print(opening, result, beside.text(), sep="\n\n")
     wrote(out / "report.html", out / "send-list.csv", "and the simulated log.csv and customers.csv")

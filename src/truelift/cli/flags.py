@@ -28,6 +28,8 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fi
 OutTable = Annotated[Path, flag("FILE", "A .csv, .tsv, .csv.gz, .parquet or .xlsx file.")]
 Seed = Annotated[int, flag("N", "The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Currency = Annotated[str, flag("$|EUR", "Shown with amounts of money.")]
+Detail = Annotated[bool, Option("--detail", help="Print the analyst's tables too.")]
 Texts = list[str] | None
 Arguments = dict[str, Any]  # Keywords on their way to the library, which checks them.
 Offers = Annotated[Texts, flag("VALUE", "Use only this offer or dose. Repeatable.")]

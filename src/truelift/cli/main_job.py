@@ -30,6 +30,8 @@ def run(
     audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
     audience_as_of: f.AudienceAsOf = None,
     accept_shift: f.AcceptShift = False,
+    currency: f.Currency = "",
+    detail: f.Detail = False,
     seed: f.Seed = 0,
 ) -> None:
     """The main job: a send list, its proven profit and a report."""
@@ -45,11 +47,12 @@ def run(
         method=chosen,
         audience_as_of=audience_as_of,
         accept_shift=accept_shift,
+        currency=currency,
         seed=seed,
         **shares,
     )
     result.save(out)
-    print(result)
+    print(result.detail if detail else result)
     wrote(*(out / name for name in OUTPUTS))
 
 
@@ -134,13 +137,16 @@ def evaluate(judged: f.EvaluationFlags, as_json: f.Json = False) -> None:
 
 @command(f"report model.truelift log.csv {_TERMS} --out report.html")
 def report(
-    judged: f.EvaluationFlags, out: Annotated[Path, f.flag("FILE.html", "The page to write.")]
+    judged: f.EvaluationFlags,
+    out: Annotated[Path, f.flag("FILE.html", "The page to write.")],
+    currency: f.Currency = "",
+    detail: f.Detail = False,
 ) -> None:
     """One HTML page for a marketing lead."""
     refuse_overwrite([out], [judged.model, judged.log])
-    page = tl.report(*judged.parsed(), seed=judged.seed)
+    page = tl.report(*judged.parsed(), currency=currency, seed=judged.seed)
     page.save(out)
-    print(page)
+    print(page.detail if detail else page)
     wrote(out)
 
 

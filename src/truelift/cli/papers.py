@@ -83,21 +83,28 @@ def price(
     by: Annotated[str | None, f.flag("COL", "Names the ad or the advertiser.")] = None,
     reach: Annotated[str, f.flag("50%", "The share shown the ad when targeting follows the basis.")] = "50%",
     model: f.Reuse = None,
-    out: Annotated[Path | None, f.flag("FILE", "A table, or an .html page with the chart.")] = None,
+    out: Annotated[Path | None, f.flag("FILE", "A table, or an .html page.")] = None,
+    currency: f.Currency = "",
+    detail: f.Detail = False,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """What each ad's bill bought, and its price on another basis."""
-    from truelift.reporting.page import save_prices
+    from truelift.reporting.other_pages import save_prices
 
     campaign, fitted = roles.campaign(), tl.load(model) if model else None
     refuse_overwrite([out], [*campaign.table.paths, model])
     amount, share = f.number_or_column(bid), f.number(reach, "--reach")
-    prices = tl.price(campaign, basis=basis, bid=amount, by=by, reach=share, model=fitted, seed=seed)
+    prices = tl.price(
+        campaign, basis=basis, bid=amount, by=by, reach=share, model=fitted, currency=currency, seed=seed
+    )
     if out:
         save_prices(prices, out)
         wrote(out)
-    show(prices, as_json)
+    if detail and not as_json:
+        print(prices.detail)
+    else:
+        show(prices, as_json)
 
 
 @command("rank model.truelift candidates.csv --bid bid --out ranked.csv")

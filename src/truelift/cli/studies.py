@@ -50,7 +50,7 @@ def explain(
     as_json: f.Json = False,
 ) -> None:
     """Which features drive profit and uplift, and why each row is scored as it is."""
-    from truelift.reporting.page import save_explanation
+    from truelift.reporting.other_pages import save_explanation
 
     refuse_overwrite([out], [model, audience])
     found = tl.explain(tl.load(model), money.parsed(), audience, **reading.options())

@@ -110,7 +110,8 @@ class Diagnostics(Shown):
     def findings(self) -> list[Finding]:
         """For each check: whether it passed, its name, and what it found."""
         overlap, offers, found = self.overlap, self.strata.offers, []
-        for offer, result in offers.items():
+        # Against another offer, selling less is no sign of people being put off.
+        for offer, result in () if self._ranked.valuation.accounts.paid_baseline else offers.items():
             text = "The data does not contradict them, though no test can prove them."
             if result.violations and result.always_buyer_bounds:
                 low, high = map(percent, result.always_buyer_bounds)
@@ -139,6 +140,11 @@ class Diagnostics(Shown):
         if self.sensitivity:
             found.append(Finding(self.sensitivity.low > 1.25, "Hidden confounding", str(self.sensitivity)))
         return found
+
+    def balance_block(self) -> Block:
+        worst = sorted(self.balance, key=lambda gaps: -max(gaps.raw, gaps.weighted))[:8]
+        rows = [(gaps.feature, f"{gaps.raw:.2f}", f"{gaps.weighted:.2f}") for gaps in worst]
+        return Block("Gaps between the arms, in standard deviations", ("", "as logged", "weighted"), rows)
 
     def to_dict(self) -> dict[str, Any]:
         offers = self.strata.offers
@@ -208,7 +214,7 @@ def diagnostics_of(evaluation: Evaluation) -> Diagnostics:
     if log is evaluation.evaluator.log and not (
         budget.on_money or budget.per_user or budget.guardrail_limits
     ):
-        qini = evaluation.curves["uplift"]
+        qini = evaluation.uplift_curve
     else:
         qini = curves(unlimited, {"qini": "uplift"})["qini"]
     observational = log.assignment.kind == "learned" and evaluation.profit.estimate > 0

@@ -109,6 +109,11 @@ class Column:
     def id_count(self) -> int:
         return 0 if self.known is None else len(self.known) + 1
 
+    def as_written(self, level: str) -> str:
+        """A label in the log's commonest spelling of it."""
+        place = (self.levels or []).index(level)
+        return self.spellings[place][0].strip() if self.spellings else level
+
     def parse(self, column: pl.Series, reading: Reading, present: ages.Present | None = None) -> pl.Series:
         """Floats for a number, days for a date or an age, and otherwise the text that is matched.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,7 +12,6 @@ from truelift.arrays import Array
 from truelift.encoding.rows import FOLDS
 from truelift.evaluation.evaluator import Evaluator, FoldCutoffs, Valued, alone, only, under
 from truelift.evaluation.moments import ZERO, Columns, Estimate, Moments, Score, Steps
-from truelift.evaluation.scored import Batch
 from truelift.menu import Menu
 from truelift.models.model import Ranking
 from truelift.policy.budget import Limits
@@ -57,7 +56,8 @@ class Mix(NamedTuple):
 class Contest:
     """The plan and its rivals, each with its cut-offs. It holds no data, so it can be sent to a worker.
 
-    `random_shares` is shaped (folds, offers): the share of rows that get that offer at random.
+    `random_shares` is shaped (folds, offers): the share of rows that get that offer at random. Only the
+    offers in `blanket` are tried on everyone, and at random.
     """
 
     valuation: Valuation
@@ -65,6 +65,15 @@ class Contest:
     cutoffs: dict[Contender, FoldCutoffs]
     random_shares: Array
     mix: Mix
+    blanket: Sequence[int]
+
+    @classmethod
+    def against_chance(cls, evaluator: Evaluator, mix: Mix, offer: int) -> Contest:
+        """With no rival but one offer, sent to everyone or at random."""
+        cutoffs = {PLAN: evaluator.cutoffs}
+        return cls(
+            evaluator.valuation, evaluator.log.model.ranking, cutoffs, _random_shares(evaluator), mix, [offer]
+        )
 
     @classmethod
     def of(cls, evaluator: Evaluator, mix: Mix) -> Contest:
@@ -74,25 +83,26 @@ class Contest:
         cutoffs[UNLIMITED] = FoldCutoffs.solve(evaluator.candidates, sample, no_limits)
         for rival, candidates in _rivals(evaluator.sample, evaluator.candidates):
             cutoffs[rival] = FoldCutoffs.solve(candidates, sample, rival_limits)
-        return cls(evaluator.valuation, evaluator.log.model.ranking, cutoffs, _random_shares(evaluator), mix)
+        offers = range(len(evaluator.valuation.offers))
+        return replace(cls.against_chance(evaluator, mix, 0), cutoffs=cutoffs, blanket=offers)
 
-    def columns(self, batch: Batch) -> Columns:
+    def columns(self, valued: Valued) -> Columns:
         """The plans' metrics, the plan's `GAIN` over each rival, and its sends to rows `LEFT_OUT`."""
-        valued, mix = Valued(batch, self.valuation), self.mix
+        batch, mix, full = valued.batch, self.mix, UNLIMITED in self.cutoffs
         sends, scores = valued.candidates(self.ranking), valued.scores
         offer = self.cutoffs[PLAN].decide(sends, batch)
         plan = {metric: mix.of(offer, table) for metric, table in scores.items()}
-        columns = valued.earned(UNLIMITED, self.cutoffs[UNLIMITED].decide(sends, batch))
+        columns = valued.earned(UNLIMITED, self.cutoffs[UNLIMITED].decide(sends, batch)) if full else {}
         columns |= {Score(metric, PLAN): column for metric, column in plan.items()}
 
         rival_profits = {
             rival: under(
                 scores["profit"], self.cutoffs[rival].decide(candidates, batch) * (1 + (rival.offer or 0))
             )
-            for rival, candidates in _rivals(valued, sends)
+            for rival, candidates in (_rivals(valued, sends) if full else ())
         }
-        for a, blanket_profit in enumerate(scores["profit"].T):
-            everyone = Contender("everyone", a)
+        for a in self.blanket:
+            everyone, blanket_profit = Contender("everyone", a), scores["profit"][:, a]
             columns |= {Score(metric, everyone): table[:, a] for metric, table in scores.items()}
             columns[Score(GAIN, everyone)] = plan["profit"] - blanket_profit
             rival_profits[Contender("random", a)] = self.random_shares[batch.rows.fold, a] * blanket_profit
@@ -107,18 +117,20 @@ class Contest:
 
     def hardest(self, moments: Moments, name: str) -> Contender:
         """Where there is a choice of offer, a baseline gets the one that did best, in hindsight."""
-        menu = self.valuation.menu
-        offers = _single_offers(menu) if name == "best_single_offer" else range(len(menu.offers))
+        offers = _single_offers(self.valuation.menu) if name == "best_single_offer" else self.blanket
         rivals = (Contender(name, a) for a in offers)
         return min(rivals, key=lambda rival: moments.total(Score(GAIN, rival)))
 
     def baselines(self, moments: Moments, steps: Steps) -> dict[str, Estimate]:
         """The plan's gain over each kind of rival. `steps` are those of profit."""
         everyone, random = self.hardest(moments, "everyone"), self.hardest(moments, "random")
-        rivals = [random, *map(Contender, RANKED)]
-        if len(self.valuation.offers) > 1:
+        full, several = UNLIMITED in self.cutoffs, len(self.valuation.offers) > 1
+        rivals = [random, *map(Contender, RANKED if full else ())]
+        if several and full:
             rivals.append(self.hardest(moments, "best_single_offer"))
-        elif self.mix.share_sent > NEARLY_EVERYONE:  # Every rival then sends to the same rows.
+        elif (
+            not several and self.mix.share_sent > NEARLY_EVERYONE
+        ):  # Every rival then sends to the same rows.
             return {rival.name: ZERO for rival in (everyone, *rivals)}
         gains = {"everyone": moments.gain(Score(GAIN, everyone), steps.reversed, Score(GAIN, random))}
         for rival in rivals:

@@ -25,6 +25,7 @@ from truelift.policy.valuation import Prospects, Valuation
 from truelift.tables.shards import LocalShards
 
 RULED_OUT = -1e38
+AT_NEIGHBOURS = "profit at the dose below", "profit at the dose above"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,12 +85,28 @@ class Valued:
         """What other means of these rows are worth, with no correction to their payouts."""
         return self.valuation.accounts.money(means, self.prospects.amounts)
 
+    def under(self, valuation: Valuation) -> Valued:
+        """The same rows and amounts under another budget, with all that need not be worked out again."""
+        if valuation.ranks_as(self.valuation):
+            return self
+        other = Valued(self.batch, valuation)
+        vars(other).update({name: vars(self)[name] for name in ("prospects", "scores") if name in vars(self)})
+        return other
+
+    @cached_property
+    def _candidates(self) -> dict[Ranking, Candidates]:
+        return {}
+
     def candidates(self, ranking: Ranking) -> Candidates:
+        """Those by profit are kept, as every budget needs them."""
+        if ranking in self._candidates:
+            return self._candidates[ranking]
         sends, *views = (
             self.valuation.candidates(replace(self.prospects, means=means), ranking)
             for means in (self.prospects.means, *self.batch.by_every_fit)
         )
-        return CappedCandidates(**vars(sends), folds=self.batch.folds, views=views) if views else sends
+        sends = CappedCandidates(**vars(sends), folds=self.batch.folds, views=views) if views else sends
+        return self._candidates.setdefault(ranking, sends) if ranking == "profit" else sends
 
     @cached_property
     def scores(self) -> dict[str, Array]:
@@ -103,6 +120,11 @@ class Valued:
         metrics = {"profit": money.profit, "spend": money.spend, "conversions": uplift, "waste": waste}
         for place, name in enumerate(accounts.menu.guardrails):
             metrics[guardrail(place)] = accounts.harm(means, name)
+        for metric, menu in zip(AT_NEIGHBOURS, accounts.menu.neighbours(), strict=False):
+            as_if, as_is = (
+                replace(accounts, menu=m).money(means, amounts).profit for m in (menu, accounts.menu)
+            )
+            metrics[metric] = money.profit + as_if - as_is
         supported = self.batch.supported[:, None].astype(float)
         return {"sent": np.ones_like(waste)} | {name: table * supported for name, table in metrics.items()}
 
@@ -158,13 +180,19 @@ class Evaluator:
     @classmethod
     def of(cls, log: ScoredLog, valuation: Valuation, plan: Plan | None = None) -> Evaluator:
         """For the plan that a valuation gives on the log's own rows. Pass that `plan` if it is made."""
-        if plan is None:
+        budget, limits = valuation.budget, valuation.budget.limits(log.campaign.people)
+        if plan:
+            valuation, limits = plan.policy.rule.valuation, plan.limits
+        elif budget.on_money or budget.guardrail_limits:
             rule = Rule(valuation, log.model.ranking)
             calibration = calibrated(log.model, rule, log.shards, log.campaign.people, log.reading)
-            rule, limits = calibration.rule, calibration.limits
-        else:
-            rule, limits = plan.policy.rule, plan.limits
-        return cls(log, rule.valuation, limits.scaled(log.sample.rows.weight.sum() / log.campaign.people))
+            valuation, limits = calibration.rule.valuation, calibration.limits
+        return cls(log, valuation, limits.scaled(log.sample.rows.weight.sum() / log.campaign.people))
+
+    def beside(self, other: Evaluator) -> Evaluator:
+        """With what another, of the same log and amounts, has worked out already."""
+        vars(self).update(sample=other.sample.under(self.valuation), steps=other.steps)
+        return self
 
     @cached_property
     def sample(self) -> Valued:
@@ -185,6 +213,12 @@ class Evaluator:
         return self.cutoffs.decide(self.candidates, self.log.sample)
 
     @property
+    def offer_shares(self) -> Array:
+        """Of the plan's sends, the share that each offer has."""
+        sends = np.bincount(self.offer, self.log.sample.people, 1 + len(self.valuation.offers))[1:]
+        return sends / max(sends.sum(), 1e-300)
+
+    @cached_property
     def share_passed_over(self) -> float:
         """Of the people in the sample whom a cap leaves open, the share that get nothing."""
         allowed = self.candidates.best(0.0, self.limits.per_user)[1] > -np.inf

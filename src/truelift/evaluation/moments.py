@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from truelift.arrays import Array
-from truelift.display import Block, figure
+from truelift.display import Block, Form, figure
 
 ROWS, PER_THOUSAND = "rows", "per 1,000 rows"
 _CHUNK = 2048  # Clusters whose scores stay in the processor's cache.
@@ -62,10 +62,10 @@ class Estimate:
         """None where the interval reaches zero, so that the inverse has no upper end."""
         return Estimate(1 / self.estimate, 1 / self.high, 1 / self.low) if self.low > 0 else None
 
-    def cells(self, form: Callable[[float], str] = figure) -> list[str]:
+    def cells(self, form: Form = figure) -> list[str]:
         return [form(self.estimate), f"{form(self.low)} to {form(self.high)}"]
 
-    def text(self, form: Callable[[float], str] = figure) -> str:
+    def text(self, form: Form = figure) -> str:
         return "{} (95% interval {})".format(*self.cells(form))
 
 
@@ -83,7 +83,7 @@ def plain(value: object) -> Any:
     return {name: plain(item) for name, item in value.items()} if isinstance(value, dict) else value
 
 
-def shown(estimate: Estimate | None, form: Callable[[float], str] = figure) -> list[str]:
+def shown(estimate: Estimate | None, form: Form = figure) -> list[str]:
     return ["n/a", ""] if estimate is None else estimate.cells(form)
 
 
@@ -93,8 +93,9 @@ def tabulated(
     scale: float = 1000,
     unit: str = PER_THOUSAND,
     notes: Sequence[str] = (),
+    form: Form = figure,
 ) -> Block:
-    rows = [(name, *(value * scale).cells()) for name, value in figures.items()]
+    rows = [(name, *(value * scale).cells(form)) for name, value in figures.items()]
     return Block(title, ("", unit, "95% interval"), rows, notes)
 
 

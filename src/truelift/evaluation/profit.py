@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.roles import Roles
-from truelift.display import Block, Shown, figure, percent
+from truelift.display import Block, Form, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.contest import GAIN, LEFT_OUT, PLAN, RANKED, UNLIMITED, Contender, Contest, Mix
 from truelift.evaluation.curves import Outcome, curves
-from truelift.evaluation.evaluator import Evaluator
+from truelift.evaluation.evaluator import AT_NEIGHBOURS, Evaluator, Valued
 from truelift.evaluation.guarantee import profit_lower_bound
-from truelift.evaluation.moments import PER_THOUSAND, Estimate, Score, plain, tabulated
-from truelift.evaluation.scored import ScoredLog
+from truelift.evaluation.moments import PER_THOUSAND, Estimate, Moments, Score, plain, tabulated
+from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import counted
 from truelift.means import guardrail
 from truelift.models.model import Model
@@ -94,6 +95,11 @@ class Evaluation(Shown):
         return curves(self.evaluator, {"plan": self.evaluator.log.model.ranking, **RANKED})
 
     @cached_property
+    def uplift_curve(self) -> list[Outcome]:
+        """One of the `curves`, without the work of the others."""
+        return self.curves["uplift"] if "curves" in vars(self) else curves(self.evaluator, {"": "uplift"})[""]
+
+    @cached_property
     def profit_lower_bound(self) -> float | None:
         """Holds 95 times in 100 with no appeal to large samples."""
         bound = None if self.mix.explored else profit_lower_bound(self.evaluator)
@@ -162,9 +168,9 @@ class Evaluation(Shown):
             self.gains(),
         ]
 
-    def gains(self, scale: float = 1000, unit: str = PER_THOUSAND) -> Block:
+    def gains(self, scale: float = 1000, unit: str = PER_THOUSAND, form: Form = figure) -> Block:
         named = {self.baseline_name(name): gain for name, gain in self.baselines.items()}
-        return tabulated("How much more this plan earns than", named, scale, unit)
+        return tabulated("How much more this plan earns than", named, scale, unit, form=form)
 
     def baseline_name(self, name: str) -> str:
         label = BASELINES[name].replace("offer", "dose" if self.roles.dose else "offer")
@@ -210,30 +216,70 @@ def evaluate(
 
 def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     """With a `mix`, each of an audience's sends is valued as a send under the same cut-off in the log."""
-    log, offers, steps = evaluator.log, evaluator.valuation.offers, evaluator.steps
-    mix = mix or Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
-    contest = Contest.of(evaluator, mix)
-    moments = log.moments(contest.columns)
-    everyone, random = (contest.hardest(moments, name) for name in ("everyone", "random"))
+    valuation, steps, contest = (
+        evaluator.valuation,
+        evaluator.steps,
+        Contest.of(evaluator, mix or _own_mix(evaluator)),
+    )
+    moments = evaluator.log.moments(lambda batch: contest.columns(Valued(batch, valuation)))
+    offers = valuation.offers
     single = contest.hardest(moments, "best_single_offer").offer if len(offers) > 1 else None
-
-    # With no limit the model also chose how many, which is less of a choice as it nears everyone.
-    chosen_freely = {Score("profit", PLAN): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
-    learned = Score(GAIN, random) if mix.limited else chosen_freely
-    profit = moments.gain(Score("profit", PLAN), steps["profit"], learned)
     blanket = [Outcome.read(moments, Contender("everyone", a), steps) for a in range(len(offers))]
-    people = round(log.campaign.people)
+    people = round(evaluator.log.campaign.people)
     left_out = round(people * moments.mean(LEFT_OUT).estimate)
     return Evaluation(
-        plan=Outcome.read(moments, PLAN, steps, everyone).with_metrics(profit=profit),
-        baselines=contest.baselines(moments, steps["profit"]),
+        **_of_the_plan(evaluator, contest, moments),
         best_single_offer=None if single is None else offers[single],
-        unlimited=Outcome.read(moments, UNLIMITED, steps, everyone),
-        blanket=evaluator.valuation.menu.in_order(blanket),
+        unlimited=Outcome.read(moments, UNLIMITED, steps, contest.hardest(moments, "everyone")),
+        blanket=valuation.menu.in_order(blanket),
         rows=people - left_out,
         left_out=left_out,
-        share_unsupported=moments.mean(Score("sent", LEFT_OUT)).estimate,
-        unsupported_spend=moments.mean(Score("spend", LEFT_OUT)).estimate,
-        evaluator=evaluator,
-        mix=mix,
     )
+
+
+def at_other_budgets(
+    evaluation: Evaluation, others: Sequence[tuple[Evaluator, Mix | None]]
+) -> list[Evaluation]:
+    """What `evaluation_of` gives for each, in one pass. Their only baselines are `everyone` and `random`."""
+    valuation, blanket = evaluation.evaluator.valuation, evaluation.blanket
+    best = valuation.offers.index(max(blanket, key=lambda offer: blanket[offer].profit.estimate))
+    contests = [Contest.against_chance(other, mix or _own_mix(other), best) for other, mix in others]
+
+    def summarise(batch: Batch) -> dict[int, Moments]:
+        valued, found = Valued(batch, valuation), {}
+        for place, contest in enumerate(contests):
+            valued = valued.under(contest.valuation)
+            found[place] = batch.moments(contest.columns(valued))
+        return found
+
+    moments = evaluation.evaluator.log.gather(summarise) if others else {}
+    return [
+        replace(evaluation, **_of_the_plan(others[k][0], contests[k], moments[k])) for k in range(len(others))
+    ]
+
+
+def _own_mix(evaluator: Evaluator) -> Mix:
+    return Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
+
+
+def _of_the_plan(evaluator: Evaluator, contest: Contest, moments: Moments) -> dict[str, Any]:
+    """The fields of an `Evaluation` that depend on the budget."""
+    steps, (everyone, random) = (
+        evaluator.steps,
+        (contest.hardest(moments, name) for name in ("everyone", "random")),
+    )
+    # With no limit the model also chose how many, which is less of a choice as it nears everyone.
+    chosen_freely = {Score("profit", PLAN): math.sqrt(min(1.0, 2 * evaluator.share_passed_over))}
+    learned = Score(GAIN, random) if contest.mix.limited else chosen_freely
+    # An untested dose may do as little as the one below it, or as much as the one above.
+    metrics = "profit", *AT_NEIGHBOURS * evaluator.valuation.menu.untested
+    profits = [moments.gain(Score(metric, PLAN), steps["profit"], learned) for metric in metrics]
+    profit = Estimate(profits[0].estimate, min(p.low for p in profits), max(p.high for p in profits))
+    return {
+        "plan": Outcome.read(moments, PLAN, steps, everyone).with_metrics(profit=profit),
+        "baselines": contest.baselines(moments, steps["profit"]),
+        "share_unsupported": moments.mean(Score("sent", LEFT_OUT)).estimate,
+        "unsupported_spend": moments.mean(Score("spend", LEFT_OUT)).estimate,
+        "evaluator": evaluator,
+        "mix": contest.mix,
+    }

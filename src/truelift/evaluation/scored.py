@@ -170,6 +170,11 @@ class ScoredLog:
 
         return Batch(self.shards.map(sampled).collect(), self.reading, self.reweighting)
 
+    @cached_property
+    def as_new(self) -> Means:
+        """What the `sample` would be predicted if it were an audience."""
+        return self.model.predict(self.sample.rows.x)
+
     def moments(self, columns: Callable[[Batch], Columns]) -> Moments:
         return self.gather(lambda batch: {"all": batch.moments(columns(batch))})["all"]
 

@@ -196,11 +196,7 @@ def _values(column: Column, inside: Array) -> str:
     if inside[0]:
         return "blank"
     if column.edges is None:
-        labels = [
-            (column.spellings or [[level] for level in column.levels or ()])[b - OTHER - 1][0]
-            for b in bins
-            if b > OTHER
-        ]
+        labels = [column.as_written((column.levels or [])[b - OTHER - 1]) for b in bins if b > OTHER]
         return (
             labels[0]
             if len(labels) == 1 and not (inside[OTHER] and np.asarray(column.shares)[OTHER])

@@ -27,6 +27,7 @@ from truelift.models.folds import by_fold, cross_fit, in_chunks, inner_folds, se
 SUPPORT = 0.02  # A row is left out where its chance of an arm is under this part of the arm's share.
 _DETERMINED = 0.99
 _TRIAL_ROWS = 150_000
+_WITHOUT_DOSE = " To do so leave out --dose, and give the offer its --cost. Group any nearby doses first."
 _TREE_ROWS = 50  # In each inner fold.
 
 
@@ -177,7 +178,7 @@ def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) ->
         raise InputError(
             f"The offers do not overlap: {quoted(names, 3)} all but decides which one a row could get, so "
             f"they cannot be compared. Take one at a time, as with --offer {layout.arms.offers[0]!r}, and "
-            "keep adjusting for that column."
+            "keep adjusting for that column." + _WITHOUT_DOSE * layout.roles.dose
         )
     if determined or incomparable:
         cause = quoted(validity.likeliest_deciders(layout, rows, treated)) if trial else "--propensity"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -104,6 +104,18 @@ class Audience:
             unfamiliar = np.array(summaries[_UNFAMILIAR].to_list()).sum(axis=0)
             _say_unfamiliar(dict(zip(encoder.names, unfamiliar.tolist(), strict=True)))
         return cls(table, shards.map(lambda f: f.drop(_SUMMARIES)), float(summaries[_PEOPLE].sum()), sample)
+
+    def thinned(self, most: int, unit: str) -> Audience:
+        """About `most` of its rows at most, in memory, weighted to stand for all. Those of a `unit` stay
+        whole."""
+        share = min(1.0, most / max(self.scored.total(len), 1))
+
+        def drawn(frame: pl.DataFrame) -> pl.DataFrame:
+            frame = frame.filter(uniform(unpack(frame, unit), 0, "thinned") < share)
+            people = pl.col(WEIGHT) if WEIGHT in frame.columns else pl.lit(1.0)
+            return frame.with_columns((people / share).alias(WEIGHT)) if share < 1 else frame
+
+        return replace(self, scored=LocalShards.of(self.scored.map(drawn).collect()))
 
 
 @dataclass(frozen=True)

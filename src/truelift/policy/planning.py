@@ -166,7 +166,9 @@ class Plan(Shown):
         if not self.sent:
             notes = ["Within the budget, no row is expected to earn more than it costs, at these amounts."]
         notes += [
-            f"Expected extra {name!r}: {figure(harm)}." for name, harm in self.guardrails.items() if self.sent
+            f"Expected extra {name!r}: {figure(harm)}, for which `evaluate` gives a range."
+            for name, harm in self.guardrails.items()
+            if self.sent
         ]
         if self.explored:
             notes.append(f"Of these sends, {self.explored:,} are drawn at random.")

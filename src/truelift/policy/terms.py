@@ -46,7 +46,14 @@ def menu_of(setting: Setting, allowed: list[str] | None = None) -> Menu:
         mix = None if levels == doses.knots[1:] else (1 - abs(doses.positions(levels) - places)).clip(min=0)
         sizes = [dose / (100 if doses.unit == "percent" else 1) for dose in (doses.knots[0], *levels)]
         labels = list(map(doses.label, levels))
-        return replace(menu, offers=labels, mix=mix, doses=sizes, dose_is_share=doses.unit != "money")
+        return replace(
+            menu,
+            offers=labels,
+            mix=mix,
+            doses=sizes,
+            dose_is_share=doses.unit != "money",
+            untested=doses.exact and not set(levels) <= set(doses.knots),
+        )
     if not allowed:
         return menu
     numbers = arms.numbers(pl.Series(allowed)).to_list()
@@ -116,6 +123,11 @@ def _check_doses(accounts: Accounts, arms: Arms) -> None:
         )
     deepest, plain_margin = arms.doses.knots[-1], not (margin.column or margin.is_share)
     beside_margin = plain_margin and margin.number <= 10 * deepest
+    if incentive.dose_cost is None and not menu.dose_is_share and 1 <= deepest <= 100:
+        notice(
+            f"A dose of {deepest:g} is taken to cost {deepest:g} in money. If it is percent off, give "
+            "--dose-cost 1%."
+        )
     if incentive.dose_cost is None and not menu.dose_is_share and deepest < 1 and not beside_margin:
         raise InputError(
             f"A dose of {deepest:g} could be {100 * deepest:g}% of the order, or {deepest:g} in money. For "
@@ -135,6 +147,16 @@ def _check_amounts(accounts: Accounts, roles: Roles) -> None:
         )
     if not roles.numeric:
         return
+    in_money = margin.is_share or (roles.outcome_kind == "amount" and margin.number <= 1)
+    by_amount = (
+        accounts.by_order or accounts.coupon.logged == "after" or any(c.is_share for c in accounts.costs)
+    )
+    if by_amount and not (roles.revenue or in_money or names_money(roles.outcome)):
+        raise InputError(
+            f"A percentage off, a minimum order and --logged 'after' are about money, and {roles.outcome!r} "
+            "looks like a count. Fit with its value as --revenue. If it is money, give --margin as a "
+            "percentage."
+        )
     if names_money(roles.outcome) and not margin.column and margin.number > 1 and not margin.is_share:
         raise InputError(
             f"The outcome {roles.outcome!r} looks like money, so --margin {margin.number:g} would earn "

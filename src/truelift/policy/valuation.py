@@ -133,6 +133,11 @@ class Valuation:
     def accounts(self) -> Accounts:
         return Accounts(self.incentive, self.menu)
 
+    def ranks_as(self, other: Valuation) -> bool:
+        """Whether a valuation of the same amounts makes the same choices at the same cut-off."""
+        by_spend = self.budget.on_money or other.budget.on_money
+        return self is other or not (by_spend or self.guardrail_prices != other.guardrail_prices)
+
     def money(self, means: Means, amounts: Mapping[str, Array]) -> Money:
         """What predicted means are expected to earn and to cost."""
         return self.accounts.money(means, amounts, self.payout_ratio)

@@ -1,20 +1,20 @@
-"""The report's charts. Each draws on the matplotlib axes given, or on new ones, and returns them."""
+"""Charts for a notebook. Each draws on the matplotlib axes given, or on new ones, and returns them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
-from matplotlib.typing import LineStyleType
 
 from truelift.arrays import Array
 from truelift.display import percent, printable
 from truelift.feedback import InputError
 from truelift.five_strata import ENGAGES_ANYWAY, STRATA
+from truelift.reporting import plots
 
 if TYPE_CHECKING:
     from truelift.ads.pricing import Prices
@@ -28,6 +28,20 @@ if TYPE_CHECKING:
 # From Okabe and Ito's palette. Lines also differ in their dashes, for print and for any eyes.
 BLUE, VERMILION, SKY, GREY, INK = "#0072B2", "#D55E00", "#56B4E9", "#A9A9A9", "#22272e"
 SIZE = (5.4, 3.2)
+_STYLES: dict[str, dict[str, Any]] = {
+    "band": {"color": BLUE, "linewidth": 2.2, "zorder": 3},
+    "plan": {
+        "color": BLUE,
+        "marker": "o",
+        "markeredgecolor": "white",
+        "markersize": 9,
+        "linestyle": "",
+        "zorder": 4,
+    },
+    "rival": {"color": INK, "linewidth": 1.4, "linestyle": (0, (5, 2))},
+    "other": {"color": VERMILION, "linewidth": 1.4, "linestyle": "-."},
+    "chance": {"color": GREY, "linewidth": 1.4, "linestyle": ":"},
+}
 NAMES = {stratum: f"{stratum.replace('_', ' ').capitalize()}s" for stratum in STRATA}
 NAMES[ENGAGES_ANYWAY] = "Use it anyway"
 
@@ -133,12 +147,20 @@ def _finished(ax: Axes, **settings: object) -> Axes:
     return ax
 
 
-def _band(ax: Axes, x: Sequence[float], estimates: Sequence[Estimate], scale: float, name: str) -> None:
-    middle, low, high = np.array([(0, 0, 0), *((e.estimate, e.low, e.high) for e in estimates)]).T * scale
-    ax.fill_between(x, low, high, color=BLUE, alpha=0.16, linewidth=0)
-    ax.plot(x, middle, color=BLUE, linewidth=2.2, label=f"{name} (95% band)", zorder=3)
+def _drawn(plot: plots.Plot, ax: Axes | None) -> Axes:
+    ax = canvas(ax)
+    for name, style, x, y in plot.lines:
+        middles = [value.estimate for value in y]
+        if style == "points":
+            ax.errorbar(x, middles, whiskers(y), fmt="o", color=BLUE, label=name)
+        else:
+            ax.plot(x, middles, label=name, **_STYLES[style])
+        if style == "band":
+            ax.fill_between(x, [v.low for v in y], [v.high for v in y], color=BLUE, alpha=0.16, linewidth=0)
     ax.axhline(0, color=GREY, linewidth=0.8)
-    show_amounts(ax.yaxis)
+    ax.xaxis.set_major_formatter(lambda value, _: plot.x.form(value))
+    ax.yaxis.set_major_formatter(lambda value, _: plot.y.form(value))
+    return _finished(ax, xlabel=plot.x.label, ylabel=label(plot.y.label, 48))
 
 
 def profit_curve(
@@ -158,25 +180,9 @@ def profit_curve(
     Examples:
         >>> ax = tl.charts.profit_curve(tl.evaluate(model, campaign, coupon))
     """
-    ax, curves, factor = canvas(ax), evaluation.curves, scale or evaluation.rows + evaluation.left_out
-
-    def across(points: Sequence[Outcome]) -> list[float]:
-        return [0, *(p.spend.estimate * factor if by_spend else p.share_sent for p in points)]
-
-    def line(points: Sequence[Outcome], name: str, colour: str, dashes: LineStyleType) -> None:
-        profits = [0, *(p.profit.estimate * factor for p in points)]
-        ax.plot(across(points), profits, label=name, linewidth=1.4, color=colour, linestyle=dashes)
-
-    _band(ax, across(curves["plan"]), [p.profit for p in curves["plan"]], factor, "By profit")
-    line(curves["uplift"], "By uplift alone", INK, (0, (5, 2)))
-    line(curves["purchase_probability"], "Likeliest buyers", VERMILION, "-.")
-    line([max(evaluation.blanket.values(), key=lambda plan: plan.profit.estimate)], "At random", GREY, ":")
-    x, y = across([evaluation.plan])[1], evaluation.profit.estimate * factor
-    name = "Rejected plan" if evaluation.verdict == "do_not_send" else "This plan"
-    ax.plot(x, y, "o", color=BLUE, markeredgecolor="white", markersize=9, zorder=4, clip_on=False, label=name)
-    (show_amounts if by_spend else show_shares)(ax.xaxis)
-    xlabel, right = ("Spend", None) if by_spend else ("Share of rows sent to", 1)
-    return _finished(ax, xlabel=xlabel, ylabel="Extra profit", xlim=(0, right))
+    return _drawn(
+        plots.profit_curve(evaluation, scale or evaluation.rows + evaluation.left_out, by_spend), ax
+    )
 
 
 def depth(evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None = None) -> Axes:
@@ -195,18 +201,7 @@ def depth(evaluation: Evaluation, ax: Axes | None = None, *, scale: float | None
         >>> doses = tl.Campaign(log, treatment="off", dose=True, outcome="bought", features=["channel"])
         >>> ax = tl.charts.depth(tl.evaluate(tl.fit(doses), doses, tl.Coupon(margin=20)))
     """
-    menu, factor = evaluation.evaluator.valuation.menu, scale or evaluation.rows + evaluation.left_out
-    if not menu.doses:
-        raise InputError(
-            "This campaign has no doses. Fit with --dose, or see each offer's profit in `blanket`."
-        )
-    ax = canvas(ax)
-    _band(ax, menu.doses, [plan.profit for plan in evaluation.blanket.values()], factor, "Everyone")
-    ax.axhline(evaluation.profit.estimate * factor, color=VERMILION, linestyle="--", label="This plan")
-    (show_shares if menu.dose_is_share else show_amounts)(ax.xaxis)
-    return _finished(
-        ax, xlabel="Depth of the offer", ylabel="Extra profit", xlim=(menu.doses[0], menu.doses[-1])
-    )
+    return _drawn(plots.depth(evaluation, scale or evaluation.rows + evaluation.left_out), ax)
 
 
 def qini(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
@@ -222,13 +217,7 @@ def qini(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     Examples:
         >>> ax = tl.charts.qini(tl.diagnose(model, campaign, coupon))
     """
-    ax, points = canvas(ax), diagnostics.qini
-    shares, conversions = [0, *(p.share_sent for p in points)], [p.conversions for p in points]
-    _band(ax, shares, conversions, 1000, "By uplift")
-    ax.plot([0, shares[-1]], [0, 1000 * conversions[-1].estimate], ":", color=GREY, label="At random")
-    show_shares(ax.xaxis)
-    ylabel = f"{label(diagnostics.roles.gained)} per 1,000 rows"
-    return _finished(ax, xlabel="Share of rows sent to", ylabel=ylabel, xlim=(0, 1))
+    return _drawn(plots.qini(diagnostics), ax)
 
 
 def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
@@ -244,14 +233,7 @@ def calibration(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     Examples:
         >>> ax = tl.charts.calibration(tl.diagnose(model, campaign, coupon))
     """
-    ax, bins = canvas(ax), diagnostics.calibration
-    predicted, observed = [b.predicted for b in bins], [b.observed for b in bins]
-    heights = [uplift.estimate for uplift in observed]
-    ax.errorbar(predicted, heights, whiskers(observed), fmt="o", color=BLUE, label="Held out (95%)")
-    ax.axline((predicted[0], predicted[0]), slope=1, color=GREY, linestyle=":", label="As predicted")
-    for axis in (ax.xaxis, ax.yaxis):
-        (show_amounts if diagnostics.roles.numeric else show_shares)(axis)
-    return _finished(ax, xlabel="Predicted uplift", ylabel="Held-out uplift")
+    return _drawn(plots.calibration(diagnostics), ax)
 
 
 def driver(feature: Driver, ax: Axes | None = None, *, measure: str = "profit") -> Axes:
@@ -306,13 +288,7 @@ def overlap(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:
     Examples:
         >>> ax = tl.charts.overlap(tl.diagnose(model, campaign, coupon))
     """
-    ax, (unsent, sent) = canvas(ax), diagnostics.overlap.counts
-    edges = np.linspace(0, 1, len(sent) + 1)
-    ax.stairs(sent, edges, fill=True, color=SKY, label="Sent")
-    ax.stairs(unsent, edges, color=INK, linewidth=1.4, label="Not sent")
-    show_shares(ax.xaxis)
-    show_amounts(ax.yaxis)
-    return _finished(ax, xlabel="Chance of being sent an offer", ylabel="Rows", xlim=(0, 1))
+    return _drawn(plots.overlap(diagnostics), ax)
 
 
 def balance(diagnostics: Diagnostics, ax: Axes | None = None) -> Axes:

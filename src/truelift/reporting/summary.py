@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from truelift.accounts import Accounts
+import numpy as np
+
 from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.diagnostics import Diagnostics, diagnostics_of
 from truelift.diagnosis.population import Strata
-from truelift.display import Block, figure, percent
+from truelift.display import Block, Form, figure, in_currency
 from truelift.evaluation.contest import NEARLY_EVERYONE
 from truelift.evaluation.curves import HEADLINE, Outcome
-from truelift.evaluation.moments import ZERO, Estimate, plain, tabulated
+from truelift.evaluation.moments import ZERO, Estimate, plain
 from truelift.evaluation.profit import Evaluation, Verdict
 from truelift.feedback import quoted
 from truelift.means import guardrail
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan
+from truelift.reporting.inputs import assumptions
 from truelift.segments.rules import Rules, rules_of
 
+SEND_LIST = "send-list.csv"
+_UNNAMED = re.compile(r"1|true|yes|t|y|b|treat(ed|ment)?|test|sent|exposed")  # Such a label says nothing.
+_DOSE_GROUPS = 6
 _WORTH_A_MENTION = 0.01  # Of the sends.
 
 
@@ -29,12 +35,18 @@ _WORTH_A_MENTION = 0.01  # Of the sends.
 class Summary:
     """A campaign's findings. Figures a row of the log become totals when multiplied by `scale`.
 
-    `judged` is the plan that the evaluation is of, where there is a list to send.
+    The terminal, the JSON and the page all take their figures and their sentences from here.
+
+    Attributes:
+        judged: The plan that the evaluation is of, where there is a list to send.
+        recommended: Where this is of another budget, the summary of the one that was asked for.
     """
 
     evaluation: Evaluation
     notices: list[str]
     judged: Plan | None = None
+    currency: str = ""
+    recommended: Summary | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -59,14 +71,14 @@ class Summary:
 
     @cached_property
     def diagnostics(self) -> Diagnostics:
-        return diagnostics_of(self.evaluation)
+        return self.recommended.diagnostics if self.recommended else diagnostics_of(self.evaluation)
 
     @cached_property
     def rules(self) -> Rules | None:
         if not self.sent or self.budget.per_user or not self.model.layout.encoder.binned:
             return None
         model = self.judged.policy.model if self.judged else self.model
-        return replace(rules_of(self.evaluation), as_of=model.layout.encoder.as_of)
+        return replace(rules_of(self.evaluation, plan=self.judged), as_of=model.layout.encoder.as_of)
 
     @property
     def strata(self) -> Strata:
@@ -115,43 +127,131 @@ class Summary:
         ]
 
     @property
-    def headline(self) -> str:
-        aim, evaluation = self.campaign.roles.aim, self.evaluation
-        if not evaluation.share_sent:
-            return (
-                f"Send to nobody: for no one is the offer expected to {aim} enough to pay, within the budget."
+    def money(self) -> Form:
+        return in_currency(self.currency)
+
+    @property
+    def people(self) -> str:
+        """What a row is."""
+        return "pairs" if self.campaign.roles.item else "people"
+
+    @property
+    def _considered_sends(self) -> dict[str, int]:
+        """By offer, leaving out those that nobody gets."""
+        if self.judged:
+            return {offer: count for offer, count in self.judged.sends.items() if count}
+        evaluator = self.evaluation.evaluator
+        counts = np.diff((self.considered * evaluator.offer_shares.cumsum()).round(), prepend=0).astype(int)
+        return {
+            offer: count
+            for offer, count in evaluator.valuation.menu.in_order(counts.tolist()).items()
+            if count
+        }
+
+    @property
+    def sends(self) -> dict[str, int]:
+        return self._considered_sends if self.sent else {}
+
+    @property
+    def send_groups(self) -> dict[str, int]:
+        """`sends`, with many doses gathered into a few ranges."""
+        if not self.campaign.roles.dose:
+            return self.sends
+        doses = list(self.sends)
+        groups = [part.tolist() for part in np.array_split(doses, _DOSE_GROUPS) if len(part)]
+        return {
+            "Depth " + " to ".join(dict.fromkeys([g[0], g[-1]])): sum(self.sends[dose] for dose in g)
+            for g in groups
+        }
+
+    @property
+    def return_on_spend(self) -> Estimate | None:
+        """The profit for each unit of money that is expected to be spent."""
+        spend = self.total("spend").estimate
+        return self.total("profit") * (1 / spend) if spend > 0 else None
+
+    @property
+    def _sending(self) -> str:
+        """Such as `'coupon' to 300 of 1,000 people`."""
+        sends, to = self._considered_sends, f"to {self.considered:,} of {self.rows:,} {self.people}"
+        if self.campaign.roles.dose and sends:
+            least, most = next(iter(sends)), next(reversed(sends))
+            return f"the offer {to}, at " + (
+                f"a depth of {most}" if least == most else f"depths of {least} to {most}"
             )
-        share = self.considered / max(self.rows, 1)
-        who = f"{self.considered:,} of {self.rows:,} ({percent(share)}) to {aim}"
+        if len(sends) == 2:
+            (first, many), (second, few) = sorted(sends.items(), key=lambda pair: -pair[1])
+            return (
+                f"{quoted([first])} to {many:,} and {quoted([second])} to {few:,} of {self.rows:,} "
+                f"{self.people}"
+            )
+        if len(sends) > 2:
+            return f"{len(sends)} offers {to}"
+        unnamed = len(self.model.offers) == 1 and _UNNAMED.fullmatch(self.model.offers[0].lower())
+        return f"{'the offer' if unnamed or not sends else quoted(sends)} {to}"
+
+    @property
+    def title(self) -> str:
+        """What to do."""
+        if not self.evaluation.share_sent:
+            return "Send to nobody"
+        titles = {"do_not_send": "Do not send", "unproven": "The data cannot show that this pays"}
+        return titles.get(self.verdict, f"Send {self._sending}")
+
+    @property
+    def earnings(self) -> str:
+        """What comes of it, and how sure that is."""
+        evaluation = self.evaluation
+        if not evaluation.share_sent:
+            return "For no one is the offer expected to earn more than it costs, within the limits given."
         profit, blind = evaluation.profit * self.scale, evaluation.share_unsupported / evaluation.share_sent
         if self.verdict == "do_not_send":
-            return f"Do not send: on held-out rows, sending to {who} loses {(profit * -1).text()}."
+            return f"On held-out rows, sending {self._sending} loses {(profit * -1).text(self.money)}."
         known = f"the {round(self.considered * (1 - blind)):,} of them that the log can judge"
         if self.verdict == "send":
-            that = known if blind > _WORTH_A_MENTION else "that"
-            return f"Send to {who}: {that} should earn {profit.text()} more than sending nothing."
+            that = f"Sending to {known}" if blind > _WORTH_A_MENTION else "That"
+            nothing = (
+                f"giving everyone {self.campaign.arms.control!r}"
+                if self._paid_baseline
+                else "sending nothing"
+            )
+            return f"{that} should earn {profit.text(self.money)} more than {nothing}."
         counting = f", counting only {known}" if blind > _WORTH_A_MENTION else ""
-        return f"The data cannot show that this pays. Sending to {who} would earn {profit.text()}{counting}."
+        return f"Sending {self._sending} would earn {profit.text(self.money)}{counting}."
+
+    @property
+    def _paid_baseline(self) -> bool:
+        return self.evaluation.evaluator.valuation.accounts.paid_baseline
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}. {self.earnings}"
 
     @property
     def arms(self) -> str:
-        """Which offers go out, and what they are measured against."""
-        plan, campaign = self.plan, self.campaign
-        control = f"The control is {campaign.arms.control!r} in column {campaign.roles.treatment!r}."
-        if not (plan and plan.sent):
-            offers = list(self.evaluation.blanket)
-            if campaign.roles.dose:
-                return f"The doses run from {offers[0]} to {offers[-1]}. {control}"
-            return f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}. {control}"
-        sends = ", ".join(f"{count:,} get offer {offer!r}" for offer, count in plan.sends.items() if count)
-        if campaign.roles.dose and len(used := {dose: n for dose, n in plan.sends.items() if n}) > 4:
-            least, *_, most = used
-            sends = (
-                f"doses run from {least} to {most}, and the commonest is {max(used, key=used.__getitem__)}"
+        """What the offers are for, and what they are measured against."""
+        roles, plan, offers = self.campaign.roles, self.plan, list(self.evaluation.blanket)
+        tested = f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}."
+        if roles.dose:
+            accounts = self.evaluation.evaluator.valuation.accounts
+            in_money = (
+                accounts.incentive.cost is accounts.incentive.dose_cost is None
+                and not accounts.menu.dose_is_share
             )
-        if plan.explored:
-            sends += f"; {plan.explored:,} of them are drawn at random, for the next experiment"
-        return f"In that plan {sends}. {control}"
+            tested = f"The doses run from {offers[0]} to {offers[-1]}{', in money' * in_money}."
+        elif len(self.sends) > 2:
+            tested = (
+                "In that plan "
+                + ", ".join(f"{count:,} get offer {offer!r}" for offer, count in self.sends.items())
+                + "."
+            )
+        control = f"The control is {self.campaign.arms.control!r} in column {roles.treatment!r}."
+        drawn = (
+            f" Of the sends, {plan.explored:,} are drawn at random, for the next experiment."
+            if plan and plan.explored
+            else ""
+        )
+        return f"The aim is to {roles.aim}. {tested} {control}{drawn}"
 
     @property
     def targeting(self) -> str:
@@ -159,143 +259,157 @@ class Summary:
         evaluation = self.evaluation
         if self.verdict == "do_not_send":
             best = max(evaluation.blanket.values(), key=lambda outcome: outcome.profit.estimate)
-            everyone = f"Sending to everyone would earn {(best.profit * self.scale).text()}."
+            everyone = f"Sending to everyone would earn {(best.profit * self.scale).text(self.money)}."
             if self.judged and self.judged.explored:
                 return f"{everyone} Explore less or, to pay for the experiment, make its list with `plan`."
             return everyone
         gain = evaluation.baselines["random"] * self.scale
         rival = "as many sends at random" if self.budget.spend is None else "the same spend at random"
         if evaluation.targeting_pays:
-            return f"Targeting pays: it earns {gain.text()} more than {rival}."
+            return f"Targeting pays: it earns {gain.text(self.money)} more than {rival}."
         if gain.low > 0:
-            return f"It beats {rival}, by {gain.text()}, but is not shown to beat sending nothing."
+            return f"It beats {rival}, by {gain.text(self.money)}, but is not shown to beat sending nothing."
         if evaluation.share_sent > NEARLY_EVERYONE:
             return "The data cannot show that targeting pays: nearly everyone is chosen."
-        return f"The data cannot show that targeting pays: its gain over {rival} is {gain.text()}."
+        return f"The data cannot show that targeting pays: its gain over {rival} is {gain.text(self.money)}."
 
     @property
-    def peak(self) -> str:
-        best = self.evaluation.unlimited
-        if not best.share_sent or best.profit.high < 0:
-            return "No budget is expected to earn a profit."
-        if best.profit.low <= 0:
-            return f"With no limit, the data cannot show a profit: {(best.profit * self.scale).text()}."
-        return (
-            f"With no limit, profit should peak at {percent(best.share_sent)} of rows, earning "
-            f"{(best.profit * self.scale).text()}."
+    def mix(self) -> str:
+        """Whether giving people different offers beats giving them all the best one. Empty if they get one."""
+        gain, best = self.evaluation.baselines.get("best_single_offer"), self.evaluation.best_single_offer
+        if gain is None or len(self.sends) < 2:
+            return ""
+        alone, text = (
+            f"using only {'the dose ' * self.campaign.roles.dose}{best!r}",
+            (gain * self.scale).text(self.money),
         )
+        if gain.low > 0:
+            return f"The mix pays: it earns {text} more than {alone}."
+        return f"The mix is unproven: its gain over {alone} is {text}."
 
     @property
     def withheld(self) -> str | None:
         return next((offer.withheld for offer in self.strata.offers.values() if offer.withheld), None)
 
     @property
+    def pays_users(self) -> bool:
+        """Whether anything is paid to those who take the offer. Otherwise nobody can ride free."""
+        costs = self.evaluation.evaluator.valuation.accounts.costs[1:]
+        return any(cost.number for cost in costs) and not (self._paid_baseline and self.withheld)
+
+    @property
+    def has_strata(self) -> bool:
+        """Whether the five strata are words that fit: a few coupons, which people choose to use on a
+        purchase."""
+        roles = self.campaign.roles
+        other_kind = roles.numeric or roles.dose or roles.goal == "min" or self._paid_baseline
+        return bool(roles.engagement) and self.pays_users and not (other_kind or self.withheld)
+
+    def wasted(self, outcome: Outcome) -> Estimate | None:
+        """A plan's total spend on free riders, where that can be told."""
+        if self.withheld or not self.pays_users or outcome.spend.estimate <= 0:
+            return None
+        return (outcome.waste * self.scale).clip(0, outcome.spend.estimate * self.scale)
+
+    @property
+    def waste(self) -> Estimate | None:
+        return self.wasted(self.evaluation.plan) if self.sent else None
+
+    @property
     def spending(self) -> dict[str, Outcome]:
-        """The plans whose spend on free riders can be told."""
-        offers, blanket = self.strata.offers, self.evaluation.blanket
-        if self.campaign.roles.dose:
-            best = max(blanket, key=lambda dose: blanket[dose].profit.estimate)
-            blanket = {} if self.withheld else {best: blanket[best]}
-        plans = {
-            f"Everyone gets {offer}" if len(offers) > 1 else "Everyone": outcome
-            for offer, outcome in blanket.items()
-            if not (offer in offers and offers[offer].withheld)
-        }
-        if self.sent and not self.withheld:
-            plans["This plan"] = self.evaluation.plan
-        return {name: outcome for name, outcome in plans.items() if outcome.spend.estimate > 0}
-
-    def waste(self) -> list[str]:
-        lines = [self.withheld] if self.withheld else []
-        anyway = (
-            "subsidises what would have been"
-            if self.campaign.roles.numeric
-            else "goes to people who would have"
+        """This plan, and sending each offer, or the best dose, to everyone: those whose waste can be told."""
+        blanket = self.evaluation.blanket
+        offers = (
+            [max(blanket, key=lambda dose: blanket[dose].profit.estimate)]
+            if self.campaign.roles.dose
+            else blanket
         )
-        for name, outcome in self.spending.items():
-            spend = outcome.spend.estimate * self.scale
-            if (waste := (outcome.waste * self.scale).clip(0, spend)).high:
-                lines.append(f"{name}: of {figure(spend)} spent, {waste.text()} {anyway} bought anyway.")
-        return lines or ["Nothing is paid to those who take the offer, so none of it is wasted."]
+        plans = {"This plan": self.evaluation.plan} if self.sent else {}
+        plans |= {
+            f"Everyone gets {offer!r}" if len(blanket) > 1 else "Everyone": blanket[offer] for offer in offers
+        }
+        return {name: outcome for name, outcome in plans.items() if self.wasted(outcome)}
 
-    def totals(self) -> Block:
-        names = {"profit": "Extra profit", "spend": "Spend", "conversions": self.campaign.roles.gained}
-        totals = {label: self.total(metric) for metric, label in names.items()}
-        totals |= {f"Extra {name}": harm for name, harm in self.guardrails.items()}
+    def waste_line(self, outcome: Outcome) -> str:
+        roles, waste = self.campaign.roles, self.wasted(outcome) or ZERO
+        anyway = (
+            "subsidises what would have been bought"
+            if roles.numeric
+            else "goes to people who would have bought"
+        )
+        anyway = f"goes to people who would have avoided {roles.outcome!r}" if roles.goal == "min" else anyway
+        return (
+            f"of {self.money(outcome.spend.estimate * self.scale)} spent, {waste.text(self.money)} {anyway} "
+            "anyway."
+        )
+
+    def waste_block(self) -> Block:
+        lines = [f"{name}: {self.waste_line(outcome)}" for name, outcome in self.spending.items()]
+        return Block("Free riders", notes=[self.withheld] if self.withheld else lines)
+
+    def figures(self) -> dict[str, tuple[str, Estimate, Form]]:
+        """The plan's totals, by their keys in the JSON: each with its label, and how it is written."""
+        found = {
+            "profit": ("Extra profit", self.total("profit"), self.money),
+            "spend": (
+                "Extra spend" if self.campaign.controls_engage or self._paid_baseline else "Spend",
+                self.total("spend"),
+                self.money,
+            ),
+        }
+        if roi := self.return_on_spend:
+            found["return_on_spend"] = (
+                f"Profit for each {in_currency(self.currency, str)(1)} spent",
+                roi,
+                self.money,
+            )
+        found["conversions"] = self.campaign.roles.gained, self.total("conversions"), figure
+        return found | {
+            f"guardrails.{name}": (f"Extra {name}", harm, figure) for name, harm in self.guardrails.items()
+        }
+
+    @property
+    def cautions(self) -> list[str]:
         blind = self.evaluation.share_unsupported > _WORTH_A_MENTION * self.evaluation.share_sent
         note = "Profit, conversions and comparisons count only the sends that the log can judge."
-        title = "What the plan earns, judged on held-out rows"
-        return tabulated(title, totals, 1, "total", [*[note] * blind, *self.broken_limits])
+        tested = self.campaign.arms.offers
+        untested = [
+            dose for dose in self.sends if dose not in tested
+        ] * self.evaluation.evaluator.valuation.menu.untested
+        between = f"No row in the log got {quoted(untested)}, so profit's range spans the tested doses on either side."
+        return [*[note] * blind, *[between] * bool(untested), *self.broken_limits]
+
+    def totals(self) -> Block:
+        rows = [(label, *total.cells(form)) for label, total, form in self.figures().values()]
+        return Block(
+            "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, self.cautions
+        )
 
     def gains(self) -> Block:
-        return self.evaluation.gains(self.scale, "difference")
-
-    def assumptions(self) -> list[str]:
-        """What the figures rest on, that no data can check."""
-        roles, stated = self.campaign.roles, self.evaluation.evaluator.log.assignment.kind == "stated"
-        unit = self.model.layout.roles.unit or roles.unit
-        unconfounded = "Nothing outside those columns affected both who was sent the offer and who bought."
-        separate = f"Rows with different {unit!r} were" if unit else "Each row was"
-        unsampled = "No row was dropped for its outcome."
-        return [
-            "Every feature, and every column adjusted for, was known before the send.",
-            "The stated chances of being sent the offer are the true ones." if stated else unconfounded,
-            f"{separate} assigned separately.",
-            f"{roles.weight!r} accounts for all sampling." if roles.weight else unsampled,
-            *payout_assumptions(self.evaluation.evaluator.valuation.accounts, self.campaign),
-            "Purchases within the log's window were not merely brought forward from after it.",
-            "One person's offer does not affect another, and people respond next time as in the log.",
-        ]
+        return self.evaluation.gains(self.scale, "difference", self.money)
 
     def to_dict(self) -> dict[str, Any]:
         totals = {metric: plain(self.total(metric)) for metric in HEADLINE}
         return {
             "verdict": self.verdict,
-            "recommendation": f"{self.headline} {self.arms} {self.targeting}",
+            "recommendation": f"{self.headline} {self.arms} {self.targeting} {self.mix}".strip(),
+            "currency": self.currency,
             "method": self.model.method,
             "features": self.model.features,
-            "totals": {"rows": self.rows, "sent": self.sent, **totals, "guardrails": plain(self.guardrails)},
+            "totals": {
+                "rows": self.rows,
+                "sent": self.sent,
+                **totals,
+                "guardrails": plain(self.guardrails),
+                "sends": self.sends,
+                "return_on_spend": plain(self.return_on_spend),
+                "free_rider_spend": plain(self.waste),
+            },
             "plan": plain(self.plan),
             "evaluation": self.evaluation.to_dict(),
             "strata": self.strata.to_dict(),
             "diagnostics": self.diagnostics.to_dict(),
             "rules": plain(self.rules),
-            "assumptions": self.assumptions(),
+            "assumptions": assumptions(self.evaluation.evaluator),
             "notices": self.notices,
         }
-
-
-def payout_assumptions(accounts: Accounts, campaign: Campaign) -> list[str]:
-    """How the log's amounts and the offer's cost were read."""
-    roles, coupon, cost, found = campaign.roles, accounts.coupon, accounts.costs[-1], []
-    money = roles.revenue or (
-        roles.outcome if roles.outcome_kind == "amount" or accounts.uses_amounts else None
-    )
-    if money and accounts.incentive.needs_purchase:
-        found.append(
-            f"{money!r} is logged {coupon.logged} the discount."
-            if roles.numeric
-            else f"Revenue is logged {coupon.logged} the discount."
-        )
-    if roles.numeric and cost.number and accounts.incentive.needs_purchase:
-        if accounts.by_order:
-            found.append(
-                "A row's orders are of equal size." if roles.counts_orders else "Each row is one order."
-            )
-        each = (coupon.uses or ("each" if cost.is_share else "once")) == "each"
-        found.append(
-            "The offer applies to all that its user buys."
-            if each
-            else "The offer is paid once to each user who buys."
-        )
-    if campaign.controls_engage and not (accounts.names_control or roles.dose):
-        found.append("Controls who engage are paid as those sent the offer are.")
-    if campaign.arms.doses:
-        if accounts.incentive.cost is None and accounts.incentive.dose_cost is None:
-            found.append(
-                f"A dose is {'a share of the order' if cost.is_share else 'an amount of money'}, and is what "
-                "the offer costs."
-            )
-        if accounts.menu.mix is not None:
-            found.append(f"The response has no sharp jump between the doses {quoted(campaign.arms.offers)}.")
-    return found

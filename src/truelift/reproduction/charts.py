@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
 import polars as pl
+from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
 
 from truelift.five_strata import STRATA
 from truelift.reporting import charts
-from truelift.reporting.charts import BLUE, GREY, INK, VERMILION
+from truelift.reporting.charts import BLUE, GREY, INK, SIZE, VERMILION
 
 
 def sweep(table: pl.DataFrame, incentive: str, ax: Axes | None = None) -> Axes:
@@ -30,3 +39,16 @@ def group(shares: dict[str, float], ax: Axes | None = None) -> Axes:
     charts.show_shares(ax.xaxis)
     ax.set_xlim(0, 0.7 if max(shares[name] for name in STRATA) < 0.7 else 1)
     return ax
+
+
+def svg(chart: Callable[..., Any], *data: Any, height: float | None = None, **options: Any) -> Any:
+    """A chart as inline SVG. Its text stays text, which matplotlib escapes and the browser sets."""
+
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "truelift", "font.size": 11, "text.usetex": False}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        picture, text = (Figure(figsize=(SIZE[0], height or SIZE[1]), layout="constrained"), io.StringIO())
+        chart(*data, picture.subplots(), **options)
+        blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        FigureCanvasSVG(picture).print_svg(text, metadata=blank)  # `savefig` would draw it all twice.
+    return Markup(text.getvalue()[text.getvalue().index("<svg") :])

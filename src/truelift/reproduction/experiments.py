@@ -30,7 +30,7 @@ from truelift.models.model import Fold
 from truelift.models.neural.methods import CFMTL
 from truelift.policy.allocation import allocate
 from truelift.policy.budget import Budget
-from truelift.reporting.page import render
+from truelift.reporting.markup import render
 from truelift.reproduction import charts as paper_charts
 from truelift.reproduction.ratings import Benchmark, build, read_ratings
 from truelift.spelling.values import Reading

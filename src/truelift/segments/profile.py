@@ -52,7 +52,10 @@ def _flag_name(column: Column, place: int) -> str:
         return f"{column.name} is blank"
     if column.edges is not None:
         return f"{column.name} is {'yes' if column.is_flag else 'high' if place > 1 else 'given'}"
-    return f"{column.name} is {'rare' if place == OTHER else (column.levels or [])[place - OTHER - 1]}"
+    return (
+        f"{column.name} is "
+        f"{'rare' if place == OTHER else column.as_written((column.levels or [])[place - OTHER - 1])}"
+    )
 
 
 def _median(column: Column, shares: Array) -> str:

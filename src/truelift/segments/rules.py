@@ -11,9 +11,10 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
-from truelift.display import Block, Shown, percent
+from truelift.campaigns.observing import WEIGHT
+from truelift.display import Block, Form, Shown, figure, percent
 from truelift.economics import Incentive
-from truelift.encoding.features import Encoder
+from truelift.encoding.features import Encoder, Features
 from truelift.evaluation.curves import Outcome
 from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.moments import PER_THOUSAND, ZERO, Columns, Estimate, Score, plain, tabulated
@@ -21,14 +22,17 @@ from truelift.evaluation.profit import Evaluation, evaluate
 from truelift.evaluation.scored import Batch
 from truelift.feedback import InputError
 from truelift.hashing import hash_rows
-from truelift.means import Means
+from truelift.means import Means, guardrail
 from truelift.models.model import Model
 from truelift.policy.audience import output
 from truelift.policy.budget import Budget
+from truelift.policy.planning import Plan
+from truelift.policy.valuation import amounts as amounts_in
 from truelift.segments.profile import Trait, profile
 from truelift.segments.tree import Segment, as_sql, grow, offers_by_rule
 from truelift.spelling import ages
 from truelift.spelling.values import Reading
+from truelift.tables.shards import unpack
 from truelift.tables.table import Source, open_table
 
 _TEACHING_ROWS = 20_000
@@ -40,7 +44,8 @@ _MOST_CHOICES = 10_000
 class Rules(Shown):
     """Segments to send to, with held-out profit a row of the log. `shortfall` is the model's minus theirs.
 
-    `profile` lists features by how well they separate coupon buyers from always buyers.
+    `profile` lists features by how well they separate coupon buyers from always buyers. `guardrails` has what
+    the segments add to each.
 
     Examples:
         >>> tl.rules(model, campaign, coupon).apply(shop.audience).columns
@@ -53,6 +58,7 @@ class Rules(Shown):
     model_profit: Estimate
     shortfall: Estimate
     profile: list[Trait]
+    guardrails: dict[str, Estimate]
     as_of: str | None = None
 
     def sql(self, table: str = "audience", dialect: str = "standard") -> str:
@@ -78,19 +84,31 @@ class Rules(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         shown = [{"rule": str(s), "share": s.share, "offer": self.offers[s.offer - 1]} for s in self.segments]
-        figures = {name: getattr(self, name) for name in ("profit", "model_profit", "shortfall", "profile")}
+        figures = {
+            name: getattr(self, name)
+            for name in ("profit", "model_profit", "shortfall", "profile", "guardrails")
+        }
         return {"segments": shown} | plain(figures)
 
-    def lines(self) -> list[str]:
+    def lines(self, rows: str = "rows") -> list[str]:
         offer = "Send {!r} to: " if len(self.offers) > 1 else "Send to: "
         lines = [
-            f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of rows)" for s in self.segments
+            f"{offer.format(self.offers[s.offer - 1])}{s} ({percent(s.share)} of {rows})"
+            for s in self.segments
         ]
         return lines or ["No whole segment both pays and fits the budget."]
 
-    def profit_block(self, scale: float = 1000, unit: str = PER_THOUSAND) -> Block:
+    def profit_block(self, scale: float = 1000, unit: str = PER_THOUSAND, form: Form = figure) -> Block:
         profits = {"Rules made this way": self.profit, "The full model": self.model_profit}
-        return tabulated("Held-out profit", profits | {"Difference": self.shortfall}, scale, unit)
+        notes = self.harms(scale)
+        return tabulated(
+            "Held-out profit", profits | {"Difference": self.shortfall}, scale, unit, notes, form
+        )
+
+    def harms(self, scale: float) -> list[str]:
+        return [
+            f"The rules add {(harm * scale).text()} to {name!r}." for name, harm in self.guardrails.items()
+        ]
 
     def profile_block(self) -> Block:
         header = "", *(name.replace("_", " ") for name in self.profile[0].by_stratum), "separation"
@@ -141,15 +159,25 @@ def rules(
     return rules_of(evaluate(model, campaign, incentive, budget, seed=seed, reading=reading), depth)
 
 
-def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
-    """Each fold is judged by rules that imitate the fit that never saw it. A losing plan has none."""
+def rules_of(evaluation: Evaluation, depth: int = 3, plan: Plan | None = None) -> Rules:
+    """Each fold is judged by rules that imitate the fit that never saw it. A losing plan has none.
+
+    Given a `plan` for an audience, they describe that audience, and keep to the plan's limits in it.
+    """
     evaluator, model = evaluation.evaluator, evaluation.evaluator.log.model
     log, valuation, cutoffs, limits = evaluator.log, evaluator.valuation, evaluator.cutoffs, evaluator.limits
     columns, ranking, planned = model.layout.encoder.binned, model.ranking, evaluation.mix.planned
-    some = log.sample[log.sample.thinned(_TEACHING_ROWS)]
+    some, everyone = log.sample[log.sample.thinned(_TEACHING_ROWS)], log.sample.rows.weight.sum()
     x, amounts, people = some.rows.x, Valued(some, valuation).prospects.amounts, some.rows.weight
-    room = np.array([limits.sends, limits.spend, *limits.guardrails.values()]) / log.sample.rows.weight.sum()
     shadow_price, threshold = np.mean([(c.shadow_price, c.threshold) for c in cutoffs.cutoffs], axis=0)
+    if for_audience := plan and not plan.held_out:
+        sample, cutoff = plan.audience.sample.head(_TEACHING_ROWS), plan.policy.rule.cutoff
+        x, amounts = Features.of(sample), amounts_in(sample, valuation.incentive, plan.source.reading)
+        people = unpack(sample, WEIGHT) if WEIGHT in sample.columns else np.ones(len(sample))
+        shadow_price, threshold = cutoff.shadow_price, cutoff.threshold
+    if plan:
+        limits, everyone = plan.limits, plan.rows
+    room = np.array([limits.sends, limits.spend, *limits.guardrails.values()]) / everyone
 
     def imitate(means: Means) -> list[Segment]:
         if evaluation.verdict == "do_not_send":
@@ -170,20 +198,43 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
     predictions = model.by_fit(x)
     by_fold = [imitate(predicted) for predicted in predictions]
 
-    def earned(batch: Batch) -> Columns:
-        valued, by_rule = Valued(batch, valuation), np.zeros(len(batch), np.int8)
-        for members, segments in zip(batch.folds, by_fold, strict=True):
-            bins = batch.rows.x.bins.take(members, axis=0)
-            for segment in segments:
-                by_rule[members[segment.among(columns, bins)]] = segment.offer
-        candidates = valued.candidates(ranking)
-        plans = valued.earned("rules", by_rule, "sent", "profit")
-        plans |= valued.earned("model", cutoffs.decide(candidates, batch), "sent", "profit")
-        everyone = valued.earned("everyone", candidates.best(0.0, None)[0], "profit")
-        return {name: planned * column for name, column in plans.items()} | everyone
+    def stands_for(segment: Segment) -> float:
+        """How many of the sends to be made each of the log's in a segment counts for."""
+        if not for_audience:
+            return planned
+        return segment.share / max(
+            np.average(segment.among(columns, some.rows.x.bins), weights=some.people), 1e-3
+        )
 
-    moments, steps = log.moments(earned), {"profit": evaluator.steps["profit"]}
-    profit, full = (Outcome.read(moments, plan, steps, "everyone").profit for plan in ("rules", "model"))
+    harms = {name: guardrail(place) for place, name in enumerate(valuation.menu.guardrails)}
+    steps = {metric: evaluator.steps[metric] for metric in ("profit", *harms.values())}
+    factors = [list(map(stands_for, segments)) for segments in by_fold]
+
+    def earned(batch: Batch) -> Columns:
+        valued, by_rule, factor = (
+            Valued(batch, valuation),
+            np.zeros(len(batch), np.int8),
+            np.zeros(len(batch)),
+        )
+        for members, segments, counts in zip(batch.folds, by_fold, factors, strict=True):
+            bins = batch.rows.x.bins.take(members, axis=0)
+            for segment, count in zip(segments, counts, strict=True):
+                inside = members[segment.among(columns, bins)]
+                by_rule[inside], factor[inside] = segment.offer, count
+        candidates = valued.candidates(ranking)
+        found = valued.earned("everyone", candidates.best(0.0, None)[0], *steps)
+        for name, offer, scale in (
+            ("rules", by_rule, factor),
+            ("model", cutoffs.decide(candidates, batch), planned),
+        ):
+            found |= {
+                score: scale * column for score, column in valued.earned(name, offer, "sent", *steps).items()
+            }
+        return found
+
+    moments = log.moments(earned)
+    by_rule, by_model = (Outcome.read(moments, name, steps, "everyone") for name in ("rules", "model"))
+    profit, full = by_rule.profit, by_model.profit
     means = Means(model.quantities, np.mean([fit.values for fit in predictions], axis=0))
     segments = imitate(means) if profit.high >= 0 else []
     return Rules(
@@ -193,6 +244,7 @@ def rules_of(evaluation: Evaluation, depth: int = 3) -> Rules:
         full if evaluation.mix.explored else evaluation.profit,
         moments.mean({Score("profit", "model"): 1.0, Score("profit", "rules"): -1.0}) if segments else full,
         [] if means.numeric else profile(columns, x.bins, means, people),
+        {name: by_rule.metrics[metric] for name, metric in harms.items() if segments},
         model.layout.encoder.as_of,
     )
 

@@ -76,7 +76,8 @@ class Condition:
         if self.cut is None and not self.labels:
             return f"{name} is {'' if self.blank else 'not '}blank"
         if self.cut is None:
-            text = f"{name} is {'not ' if self.negated else ''}{' or '.join(self.labels)}"
+            labels = " or ".join(map(self.column.as_written, self.labels))
+            text = f"{name} is {'not ' if self.negated else ''}{labels}"
         elif self.is_flag:
             text = f"{name} is {'yes' if self.negated else 'no'}"
         else:

@@ -109,7 +109,8 @@ RECORDS = {
         "policy.valuation.Valuation", "menu incentive budget seed payout_ratio guardrail_prices"
     ),
     "menu": Record(
-        "menu.Menu", "offers control mix doses dose_is_share counts_orders engagement guardrails order_sizes"
+        "menu.Menu",
+        "offers control mix doses dose_is_share untested counts_orders engagement guardrails order_sizes",
     ),
     "coupon": Record(
         "economics.Coupon",
