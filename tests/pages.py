@@ -27,12 +27,17 @@ def by_spend():
 def emails():
     log = simulate(Scenario(9000, 5, shape="segments", offers=2, engagement=False, treated=0.67)).log
     log = log.with_columns(pl.col("arm").replace({"offer1": "Mens E-Mail", "offer2": "Womens E-Mail"}))
-    campaign, email = tl.Campaign(log, treatment="arm", outcome="bought"), tl.Coupon(margin=30, send_cost=0.05)
+    campaign, email = (
+        tl.Campaign(log, treatment="arm", outcome="bought"),
+        tl.Coupon(margin=30, send_cost=0.05),
+    )
     return tl.run(campaign, email, method=FAST, currency="£").report
 
 
 def amount():
-    campaign = tl.Campaign(rides.log(6000).drop("rides"), **rides.ROLES | {"outcome": "fares"}, guardrails=["complained"])
+    campaign = tl.Campaign(
+        rides.log(6000).drop("rides"), **rides.ROLES | {"outcome": "fares"}, guardrails=["complained"]
+    )
     app_mostly = rides.people(6000, seed=1).filter((pl.col("channel") == "app") | (pl.col("months") < 10))
     terms = tl.Coupon(margin="40%", cost="10%"), THIRD
     return tl.run(campaign, *terms, audience=app_mostly, holdout=0.1, method=FAST, currency="$").report
@@ -51,7 +56,7 @@ def churn():
 
 def no_effect():
     campaign = tl.Campaign(simulate(Scenario(5000, 5, effect=0), seed=3).log, **SIMULATED)
-    return tl.run(campaign, tl.Coupon(margin=10, cost=9), method=FAST, currency="$").report
+    return tl.run(campaign, tl.Coupon(margin=10, cost=12), method=FAST, currency="$").report
 
 
 def unproven():
@@ -60,7 +65,9 @@ def unproven():
 
 
 def names():
-    log = simulate(Scenario(12_000, 5, shape="segments", offers=3, confounding=0.7, effect=2, treated=0.7)).log
+    log = simulate(
+        Scenario(12_000, 5, shape="segments", offers=3, confounding=0.7, effect=2, treated=0.7)
+    ).log
     log = log.with_columns(
         pl.col("arm").replace({"offer1": HOSTILE, "offer2": ARABIC, "offer3": CHINESE}),
         pl.col("x1").replace({"web": "الموقع الإلكتروني", "app": "McDonald's App", "store": "实体门店"}),
@@ -70,7 +77,10 @@ def names():
     return tl.run(tl.Campaign(log, **SIMULATED), *terms, explore=0.02, method=FAST, currency="¥").report
 
 
-KINDS = {kind.__name__: kind for kind in (coupon, by_spend, emails, amount, depth, churn, no_effect, unproven, names)}
+KINDS = {
+    kind.__name__: kind
+    for kind in (coupon, by_spend, emails, amount, depth, churn, no_effect, unproven, names)
+}
 
 
 def ad_log(ads, rows, seed=0):
@@ -82,7 +92,9 @@ def ad_log(ads, rows, seed=0):
     labels = np.array([f"Ad {place}" for place in range(ads)], object)
     labels[:2] = ARABIC, HOSTILE
     won = shown & clicker & (draw > 0.26)
-    log = pl.DataFrame({"ad": labels[ad].tolist(), "arm": shown, "engaged": shown & clicker, "bought": rider | won})
+    log = pl.DataFrame(
+        {"ad": labels[ad].tolist(), "arm": shown, "engaged": shown & clicker, "bought": rider | won}
+    )
     return log, dict(zip(labels, riding, strict=True))
 
 

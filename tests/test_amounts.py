@@ -220,5 +220,6 @@ def test_the_command_runs_on_a_count(command, tmp_path):
         "run", tmp_path / "log.csv", *roles, "--margin", 3, "--cost", 2, "--effort", "fast", "--out", tmp_path
     )
     assert "Extra rides" in done.out
-    assert "subsidises what would have been bought anyway" in done.out
-    assert "Always buyers" not in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "subsidises what would have been bought anyway" in page
+    assert "Always buyers" not in page

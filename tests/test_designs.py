@@ -270,7 +270,7 @@ def test_an_outcome_to_prevent_needs_a_goal_and_then_mirrors_buying(command, tmp
     assert "to lower 'hasChurned'" in command(*words, "--goal", "min").out.splitlines()[0]
     lowered, raised = run(churn, COUPON, outcome="hasChurned", goal="min"), run(log, COUPON)
     assert lowered.plan.table.equals(raised.plan.table)
-    assert "to raise 'bought'" in raised.report.summary.headline
+    assert "to raise 'bought'" in raised.report.summary.arms
     with pytest.raises(tl.InputError, match="same `goal`"):
         tl.evaluate(lowered.model, tl.Campaign(log, **ROLES), COUPON)
 

@@ -145,4 +145,4 @@ def test_the_command_plans_depths_and_charts_them(command, tmp_path):
     terms = "--dose", "--margin", 3, "--offer", 2, "--offer", 4, "--effort", "fast"
     assert command("run", tmp_path / "log.csv", *roles, *terms, "--out", tmp_path).status == 0
     assert set(pl.read_csv(tmp_path / "send-list.csv")["dose"]) <= {2, 4}
-    assert "Depth of the offer" in (tmp_path / "report.html").read_text()
+    assert "Profit at each depth" in (tmp_path / "report.html").read_text()

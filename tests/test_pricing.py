@@ -1,4 +1,5 @@
 import numpy as np
+import pages
 import polars as pl
 import pytest
 from conftest import SIMULATED, counted_log, covers, flags, table_a
@@ -78,3 +79,15 @@ def test_the_commands_price_chart_and_rank(ads, command, tmp_path):
     command("fit", *words, "--out", tmp_path / "m")
     command("rank", tmp_path / "m", tmp_path / "c.csv", "--bid", "bid", "--out", tmp_path / "r.csv")
     assert pl.read_csv(tmp_path / "r.csv")["rank"].to_list() == [2, 1, 1, 2]
+
+
+def test_small_ads_are_drawn_toward_the_pool_and_their_intervals_cover():
+    prices, truth = pages.prices(300, 120_000), pages.ad_log(300, 120_000)[1]
+    billed = {name: ad for name, ad in prices.ads.items() if ad.bill and ad.free_rider_spend}
+    shares = {name: ad.free_rider_spend * (1 / ad.bill) for name, ad in billed.items()}
+    assert len(shares) > 280
+    assert 0.9 < np.mean([share.low < truth[name] < share.high for name, share in shares.items()]) < 0.995
+    errors = [share.estimate - truth[name] for name, share in shares.items()]
+    assert np.std(errors) < np.std(list(truth.values()))
+    total = sum(ad.bill * truth[name] for name, ad in prices.ads.items())
+    assert prices.free_rider_spend.low < total < prices.free_rider_spend.high

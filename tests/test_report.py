@@ -1,84 +1,51 @@
-"""The report as a reader gets it, in headless Chromium."""
+"""What the report says. `test_pages.py` reads it in a browser."""
 
 import itertools
-import shutil
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
+import pages
 import pytest
 from conftest import COUPON, SHOP, SIMULATED, true_money
 from matplotlib.colors import to_rgb
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.display import in_currency
 from truelift.evaluation.moments import Estimate
-
-HOSTILE = "</script><script>window.hacked=1</script>$x^$=1+1\x1b[31m" + "long" * 12
-
-CLIPPED = """() => [...document.querySelectorAll("main *")].filter((element) => {
-    const box = element.getBoundingClientRect(), frame = element.closest("svg")?.getBoundingClientRect();
-    if (!box.width || element.closest("table")) return false;
-    if (!frame) return box.right > innerWidth + 1 || box.left < -1;
-    return element.tagName === "text" && (box.left < frame.left - 1 || box.right > frame.right + 1
-        || box.top < frame.top - 1 || box.bottom > frame.bottom + 1);
-}).map((element) => element.outerHTML.slice(0, 200))"""
+from truelift.reporting import budgets
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("needs Chromium")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--disable-quic"])
+@pytest.mark.parametrize(
+    ("currency", "value", "text"),
+    [
+        ("$", 12345.6, "$12,346"),
+        ("£", -30.5, "-£30.50"),
+        ("EUR", 0.42, "0.42\u00a0EUR"),
+        ("", 0.0042, "0.00420"),
+    ],
+)
+def test_money_is_written_as_people_write_it(currency, value, text):
+    assert in_currency(currency)(value) == text
 
 
-@pytest.fixture(scope="module")
-def reports(model, campaign):
-    """An ordinary report, and one with every section and hostile text in each."""
-    log = simulate(Scenario(12_000, shape="segments", offers=2, confounding=0.7, effect=2)).log
-    log = log.with_columns(pl.col("arm", "x1").replace({"offer1": HOSTILE, "web": HOSTILE})).rename(
-        {"x2": HOSTILE}
+def test_a_stop_of_the_slider_is_the_list_that_its_flags_make(shop, command, tmp_path):
+    shop.log.write_parquet(tmp_path / "log.parquet")
+    lapsed = shop.audience.filter(shop.audience["days_since_order"] > 40)
+    lapsed.write_parquet(tmp_path / "audience.parquet")
+    result = tl.run(
+        tl.Campaign(shop.log, **SHOP), COUPON, tl.Budget(spend=300), audience=lapsed, method=pages.FAST
     )
-    hostile = tl.run(
-        tl.Campaign(log, **SIMULATED), tl.Cash(margin=2e6, cost=1e5), tl.Budget(spend=5e7), explore=0.02
+    stop = budgets.stops(result.report.summary)[1]
+    assert stop.recommended
+
+    roles = [word for role, name in SHOP.items() for word in (f"--{role}", name)]
+    again = command(
+        *("run", tmp_path / "log.parquet", *roles, "--audience", tmp_path / "audience.parquet"),
+        *("--margin", COUPON.margin, "--cost", COUPON.cost, "--effort", "fast", "--out", tmp_path / "out"),
+        *budgets.flags(stop.budget).split(),
     )
-    return {"shop": tl.report(model, campaign, COUPON, tl.Budget(share=0.3)), "hostile": hostile.report}
-
-
-@pytest.mark.xdist_group("report")
-@pytest.mark.parametrize("width", [360, 1280])
-@pytest.mark.parametrize("name", ["shop", "hostile"])
-def test_the_page_is_quiet_whole_and_its_slider_works(browser, reports, name, width, tmp_path):
-    reports[name].save(tmp_path / "report.html")
-    page, noise = browser.new_page(viewport={"width": width, "height": 800}), []
-    for event in ("console", "pageerror", "request"):
-        page.on(event, lambda happened: noise.append(getattr(happened, "url", happened)))
-    page.goto((tmp_path / "report.html").as_uri())
-
-    assert noise == [page.url]
-    assert page.evaluate("window.hacked") is None
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate(CLIPPED) == []
-
-    summary = reports[name].summary
-    assert page.inner_text("h1") == summary.headline
-    assert page.inner_text("#profit b") in summary.headline
-    page.focus("#budget")
-    page.keyboard.press("End")
-    last = max(summary.evaluation.curves["plan"], key=lambda point: point.share_sent)
-    assert page.inner_text("#profit b") == (last.profit * summary.scale).cells()[0]
-    assert page.pdf().startswith(b"%PDF")
-
-
-@pytest.mark.xdist_group("report")
-def test_users_text_stays_text_in_a_notebook_and_a_terminal(reports):
-    summary = reports["hostile"].summary
-    for result in (reports["hostile"], summary.model, summary.plan, summary.strata, summary.rules):
-        assert "<script>window" not in result._repr_html_()
-        assert "\x1b" not in str(result)
-    assert "&lt;script&gt;" in summary.strata._repr_html_()
+    assert again.out.startswith(f"{stop.title}.\n{stop.earnings}")
 
 
 def test_the_colours_stay_apart_for_colour_blind_readers():

@@ -81,7 +81,12 @@ def percent(value: float) -> str:
     return f"{value:.{decimals}%}"
 
 
-def in_currency(currency: str, form: Form = figure) -> Form:
+def amount(value: float) -> str:
+    """As `figure`, but with two decimals where people expect them of money."""
+    return f"{value:.2f}" if 0.1 <= abs(value) < 99.995 else figure(value)
+
+
+def in_currency(currency: str, form: Form = amount) -> Form:
     """A sign such as `$` goes before the number, and a word such as `EUR` after it."""
     unit = printable(currency.strip())
 

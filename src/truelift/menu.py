@@ -52,7 +52,7 @@ class Menu:
         return values if self.mix is None else np.column_stack([values[:, 0], self.by_offer(values[:, 1:])])
 
     def neighbours(self) -> list[Menu]:
-        """Where a dose is untested: as if each did just what the tested one below it does, and the one above."""
+        """Where a dose is untested: as if each acted as the tested one below it, and as the one above."""
         if self.mix is None or not self.untested:
             return []
         below, above = (self.mix > 0).argmax(axis=0), len(self.mix) - 1 - (self.mix[::-1] > 0).argmax(axis=0)

@@ -31,6 +31,11 @@ _DOSE_GROUPS = 6
 _WORTH_A_MENTION = 0.01  # Of the sends.
 
 
+def _called(offer: str) -> str:
+    """An offer in a sentence. A bare number or letter needs saying what it is."""
+    return "offer " * (sum(map(str.isalpha, offer)) < 2) + quoted([offer])
+
+
 @dataclass(frozen=True)
 class Summary:
     """A campaign's findings. Figures a row of the log become totals when multiplied by `scale`.
@@ -181,14 +186,12 @@ class Summary:
             )
         if len(sends) == 2:
             (first, many), (second, few) = sorted(sends.items(), key=lambda pair: -pair[1])
-            return (
-                f"{quoted([first])} to {many:,} and {quoted([second])} to {few:,} of {self.rows:,} "
-                f"{self.people}"
-            )
+            rest = f", out of {self.rows:,}" * (self.considered < self.rows)
+            return f"{_called(first)} to {many:,} {self.people} and {_called(second)} to {few:,}{rest}"
         if len(sends) > 2:
             return f"{len(sends)} offers {to}"
         unnamed = len(self.model.offers) == 1 and _UNNAMED.fullmatch(self.model.offers[0].lower())
-        return f"{'the offer' if unnamed or not sends else quoted(sends)} {to}"
+        return f"{'the offer' if unnamed or not sends else _called(*sends)} {to}"
 
     @property
     def title(self) -> str:
@@ -275,14 +278,12 @@ class Summary:
 
     @property
     def mix(self) -> str:
-        """Whether giving people different offers beats giving them all the best one. Empty if they get one."""
+        """Whether a mix of offers beats the best one alone. Empty if the plan uses one."""
         gain, best = self.evaluation.baselines.get("best_single_offer"), self.evaluation.best_single_offer
         if gain is None or len(self.sends) < 2:
             return ""
-        alone, text = (
-            f"using only {'the dose ' * self.campaign.roles.dose}{best!r}",
-            (gain * self.scale).text(self.money),
-        )
+        alone = f"using only {'the dose ' * self.campaign.roles.dose}{quoted([best])}"
+        text = (gain * self.scale).text(self.money)
         if gain.low > 0:
             return f"The mix pays: it earns {text} more than {alone}."
         return f"The mix is unproven: its gain over {alone} is {text}."
@@ -363,7 +364,9 @@ class Summary:
                 roi,
                 self.money,
             )
-        found["conversions"] = self.campaign.roles.gained, self.total("conversions"), figure
+        roles, accounts = self.campaign.roles, self.evaluation.evaluator.valuation.accounts
+        is_money = roles.numeric and accounts.margin.is_share and not roles.revenue
+        found["conversions"] = roles.gained, self.total("conversions"), self.money if is_money else figure
         return found | {
             f"guardrails.{name}": (f"Extra {name}", harm, figure) for name, harm in self.guardrails.items()
         }
@@ -376,11 +379,16 @@ class Summary:
         untested = [
             dose for dose in self.sends if dose not in tested
         ] * self.evaluation.evaluator.valuation.menu.untested
-        between = f"No row in the log got {quoted(untested)}, so profit's range spans the tested doses on either side."
+        between = (
+            f"No row in the log got {quoted(untested)}, so profit's range spans the doses on either side."
+        )
         return [*[note] * blind, *[between] * bool(untested), *self.broken_limits]
 
     def totals(self) -> Block:
-        rows = [(label, *total.cells(form)) for label, total, form in self.figures().values()]
+        rows = [
+            (label, form(total.estimate), total.cells(form)[1] if total.low < total.high else "certain")
+            for label, total, form in self.figures().values()
+        ]
         return Block(
             "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, self.cautions
         )
