@@ -23,6 +23,7 @@ validation:
 nav:
   - Guides:
       - index.md
+      - report.md
       - concepts.md
       - campaigns.md
       - designs.md

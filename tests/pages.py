@@ -20,7 +20,7 @@ def coupon():
 
 
 def by_spend():
-    campaign, budget = tl.Campaign(tl.shop(12_000, seed=1).log, **SHOP), tl.Budget(spend=1500)
+    campaign, budget = tl.Campaign(tl.shop(12_000, seed=1).log, **SHOP), tl.Budget(spend=6000)
     return tl.report(tl.fit(campaign, FAST), campaign, tl.Coupon(margin=20, cost=8), budget, currency="EUR")
 
 

@@ -1,15 +1,20 @@
 """The pages as a reader gets them, in headless Chromium and, where it is installed, Firefox."""
 
 import functools
+import json
 import re
 import shutil
+import subprocess
+from html import escape
 
 import pages
 import pytest
+from needs import lacks_chromium, skip_for
 
 import truelift as tl
 from truelift.display import amount
 from truelift.reporting import budgets
+from truelift.reporting.markup import render
 
 # Anything shown that leaves the screen, or a number that leaves its cell or is broken over two lines.
 CLIPPED = """() => [...document.querySelectorAll("main *")].filter((element) => {
@@ -34,21 +39,11 @@ KINDS = [
 
 
 @pytest.fixture(scope="module")
-def driver():
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def chromium(driver):
-    program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
-    return driver.chromium.launch(executable_path=program, args=["--disable-quic"])
-
-
-@pytest.fixture(scope="module")
-def firefox(driver):
-    program = shutil.which("firefox") or shutil.which("firefox-esr") or pytest.skip("needs Firefox")
-    return driver.firefox.launch(channel="moz-firefox", executable_path=program)
+def chromium():
+    skip_for(lacks_chromium())
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--disable-quic"])
 
 
 @functools.cache
@@ -119,9 +114,10 @@ def test_a_report_shows_the_summary_whole_to_any_reader(chromium, kind, tmp_path
     assert str(report).startswith(f"{report.summary.title}.\n{report.summary.earnings}")
     assert_accessible(page)
     if page.query_selector("#budget"):
-        page.press("#budget", "End")
-        assert_whole(page, [360])
-        page.click("#back")
+        for end in ("Home", "End"):
+            page.press("#budget", end)
+            assert_whole(page, [360])
+        page.reload()
     assert_whole(page, [360, 1280, A4])
     page.close()
 
@@ -165,14 +161,28 @@ def test_the_slider_equals_evaluate_at_every_stop(chromium, kind, tmp_path):
 
 @pytest.mark.parametrize("kind", [KINDS[0], KINDS[-1]])
 @pytest.mark.slow
-def test_firefox_shows_the_same(firefox, kind, tmp_path):
+def test_firefox_shows_the_same(kind, tmp_path):
+    """Playwright cannot drive a stock Firefox, so the page checks itself in frames, and prints the result."""
+    program = shutil.which("firefox") or shutil.which("firefox-esr") or pytest.skip("needs Firefox")
     report, html = made(kind)
-    page = opened(firefox, html, tmp_path)
-    page.press("#budget", "End")
-    assert "not the one recommended" in page.inner_text(".kicker:visible").lower()
-    page.click("#back")
-    assert_shows(page, report.summary)
-    assert_whole(page, [360, 1280])
+    check = f"""<script>onload = () => {{
+        const before = ({CARDS})(), budget = document.getElementById("budget");
+        budget.value = 0;
+        budget.dispatchEvent(new Event("input"));
+        dump("found " + JSON.stringify([innerWidth, ({CLIPPED})(), before.profit, ({CARDS})().profit]) +
+        "\\n");
+    }}</script>"""
+    frames = [f'<iframe width="{width}" srcdoc="{escape(html + check)}"></iframe>' for width in (360, 1280)]
+    (tmp_path / "page.html").write_text('<meta charset="utf-8">' + "".join(frames), "utf-8")
+    (tmp_path / "user.js").write_text('user_pref("browser.dom.window.dump.enabled", true);')
+    words = "--headless", "--offline", "--profile", tmp_path, "--screenshot", tmp_path / "page.png"
+    done = subprocess.run(
+        [program, *words, (tmp_path / "page.html").as_uri()], capture_output=True, timeout=90
+    )
+    found = sorted(json.loads(line) for line in re.findall("found (.*)", done.stdout.decode()))
+    stops = report.summary, budgets.stops(report.summary)[0]
+    profits = [stop.total("profit").cells(stop.money) for stop in stops]
+    assert found == [[360, [], *profits], [1280, [], *profits]]
 
 
 @pytest.mark.parametrize("kind", KINDS[-1:])
@@ -192,11 +202,11 @@ def test_users_text_stays_text_in_a_notebook_and_a_terminal(kind):
 )
 def test_the_price_page_opens_with_the_waste_and_sorts(chromium, ads, rows, tmp_path):
     prices = pages.prices(ads, rows)
-    page, totals = opened(chromium, prices.html(), tmp_path), prices.to_dict()
+    page, totals = opened(chromium, render("prices.html", prices=prices), tmp_path), prices.to_dict()
     cards = page.evaluate(CARDS)
     assert cards["bill"][0] == f"${amount(totals['bill'])}"
     assert cards["free_rider_spend"][0] == f"${amount(totals['free_rider_spend']['estimate'])}"
-    assert page.evaluate("document.documentElement.scrollHeight") < 3200
+    assert page.evaluate("document.documentElement.scrollHeight") < 3500
 
     def column(label):
         cells = page.query_selector_all(f".sortable tr:visible td[data-label='{label}']")

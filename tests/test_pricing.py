@@ -71,7 +71,7 @@ def test_the_commands_price_chart_and_rank(ads, command, tmp_path):
         ).json
     assert found["ads"]["unknown"]["rates"]["tcvr"]["estimate"] == pytest.approx(0.25, abs=0.005)
     assert pl.read_csv(tmp_path / "p.csv")["ad"].to_list() == list(found["ads"])
-    assert "&lt;b&gt;$fam$ous</text>" in (tmp_path / "p.html").read_text()
+    assert "&lt;b&gt;$fam$ous</th>" in (tmp_path / "p.html").read_text()
 
     pl.DataFrame(
         {"user": [1, 2, 1, 2], "ad": ["<b>$fam$ous"] * 2 + ["unknown"] * 2, "bid": [2, 4, 1, 1]}

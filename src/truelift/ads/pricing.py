@@ -31,6 +31,7 @@ from truelift.spelling import values
 
 BASES = ("cpm", "cpc", "cpa")
 ALL, _LISTED = "all", 10
+_CONVERSIONS_FOR_AN_ERROR = 100  # From so many, a standard error is known to about a tenth.
 
 
 def billing(basis: str, bid: Amount) -> Incentive:
@@ -290,7 +291,8 @@ def _in_money(waste: Estimate, moments: Moments) -> Estimate:
 def _pooled_waste(
     groups: dict[str, Moments], whole: Moments, ads: dict[str, AdPrice]
 ) -> dict[str, Estimate | None]:
-    """An ad with no rider in its few rows shows no error of its own, so each has at least the usual one."""
+    """A small ad's own error rises and falls with its estimate, and weights from it would bias the pool. So
+    each takes the usual error for its bill, and moves to its own as its conversions grow."""
     names = [name for name, ad in ads.items() if ad.bill > 0 and not ad.metrics.violations]
     measured = [name for name in names if not ads[name].metrics.withheld]
     if not measured:
@@ -301,7 +303,9 @@ def _pooled_waste(
         if not ads[name].metrics.withheld:
             moments, bill = groups[name], ads[name].bill
             shares[place] = moments.total("logged rider bill") / bill
-            variances[place] = max(moments.error("logged rider bill", "logged bill") ** 2, usual / bill)
+            weight = ads[name].conversions / (ads[name].conversions + _CONVERSIONS_FOR_AN_ERROR)
+            own = moments.error("logged rider bill", "logged bill") ** 2
+            variances[place] = weight * own + (1 - weight) * usual / bill
     wastes = {
         n: _in_money(share * ads[n].bill, groups[n])
         for n, share in zip(names, pooled(shares, variances), strict=True)

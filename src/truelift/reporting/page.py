@@ -140,6 +140,5 @@ def _profit_by_budget(summary: Summary, stops: list[Summary]) -> plots.Plot:
         plots.Line("Chosen by the model (95% band)", "band", [0, *used], [ZERO, *profits]),
         plots.Line.exact("Chosen at random", "chance", [0, *used], [0, *at_random]),
     ]
-    return plots.Plot.of(
-        lines, ("Spend", money) if by_spend else ("Sends", plots.short), ("Extra profit", money)
-    )
+    spend = f"Spend ({summary.currency})" if summary.currency else "Spend"
+    return plots.Plot.of(lines, (spend if by_spend else "Sends", plots.short), ("Extra profit", money))

@@ -189,7 +189,7 @@ class Summary:
             rest = f", out of {self.rows:,}" * (self.considered < self.rows)
             return f"{_called(first)} to {many:,} {self.people} and {_called(second)} to {few:,}{rest}"
         if len(sends) > 2:
-            return f"{len(sends)} offers {to}"
+            return f"one of {len(sends)} offers {to}"
         unnamed = len(self.model.offers) == 1 and _UNNAMED.fullmatch(self.model.offers[0].lower())
         return f"{'the offer' if unnamed or not sends else _called(*sends)} {to}"
 
