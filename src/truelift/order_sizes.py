@@ -41,12 +41,23 @@ class OrderSizes:
                 / people[-1]
             )
 
-        # The outer bands come again, scaled, for rows that are expected to lie beyond them.
+        # The outer bands come again, scaled, for rows that are expected to lie beyond them. Their orders
+        # move only as far as held-out orders follow what was expected: a plan seeks the rows where it errs.
         factors, bands = np.r_[1 / _REACH, np.ones(len(bands)), _REACH], [bands[0], *bands, bands[-1]]
         centres = np.array([grouped(expected, band).mean() for band in bands]) * factors
-        amounts = np.array([grouped(amount, band) for band in bands]) * factors[:, None]
+        amounts = np.array([grouped(amount, band) for band in bands])
+        amounts *= factors[:, None] ** _elasticity(expected, amount, weight)
         return cls(centres, amounts, np.array([grouped(orders, band) for band in bands]))
 
     def mean_of(self, payout: Callable[[Array, Array], Array], expected: Array) -> Array:
         """Of a function of the amount and its number of orders, for rows with these `expected` amounts."""
         return np.interp(expected, self.expected, payout(self.amounts, self.orders).mean(axis=1))
+
+
+def _elasticity(expected: Array, amount: Array, weight: Array) -> float:
+    """The slope of the log of an amount on the log of what was expected of it, from 0 to 1."""
+    usable = (expected > 0) & (amount > 0)
+    if usable.sum() < _GROUP_ROWS:
+        return 1.0
+    (variance, covariance), _ = np.cov(np.log([expected[usable], amount[usable]]), aweights=weight[usable])
+    return float(np.clip(covariance / variance, 0, 1)) if variance > 1e-12 else 1.0

@@ -333,6 +333,7 @@ def _bill_scores(batch: Batch, basis: str, bid: Array | float, appeal: pl.DataFr
         "logged bill": sent * bid * logged[basis],
         "logged conversions": sent * logged["cpa"],
         "value": bid * uplift,
+        "bid": bid * np.ones(len(batch)),
     }
     for other, charged in units.items():
         reached = other == "cpm" or (appeal[other] >= appeal[f"{other}_threshold"]).fill_null(True).to_numpy()
@@ -344,9 +345,16 @@ def _bill_scores(batch: Batch, basis: str, bid: Array | float, appeal: pl.DataFr
 
 
 def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
-    comparable = metrics.rates["uplift"] is not None
-    riders = moments.ratio("rider bill", "bill") if comparable and not metrics.withheld else None
-    true_per_bill = moments.ratio(Score("uplift", 0), "bill") if comparable else None
+    """The rates allow for events that a small arm never saw. Each figure in money is at least as unsure."""
+    uplift, share = metrics.rates["uplift"], metrics.rates["free_rider_share"]
+    riders, true_per_bill, value = None, None, moments.mean("value")
+    if uplift:
+        value = _spanning(value, uplift * moments.mean("bid").estimate)
+        if true_per_bill := moments.ratio(Score("uplift", 0), "bill"):
+            true_per_bill = _spanning(true_per_bill, uplift * (1 / moments.mean("bill").estimate))
+        if not metrics.withheld and (riders := moments.ratio("rider bill", "bill")):
+            converters = moments.total("converter bill") / moments.total("bill")
+            riders = _spanning(riders, share * converters if share else riders).clip(0, converters)
 
     def retargeted(other: str) -> Estimate | None:
         """The cost of a true conversion now, times the true conversions for each unit of the other basis."""
@@ -358,9 +366,13 @@ def _read(moments: Moments, metrics: OfferStrata, basis: str) -> AdPrice:
         round(moments.total(Score("sent", 0))),
         round(moments.total("logged conversions")),
         moments.total("logged bill"),
-        riders.clip(0, moments.total("converter bill") / moments.total("bill")) if riders else None,
+        riders,
         true_per_bill.inverse() if true_per_bill else None,
         {other: moments.product(["bill"], [Score("units", other)]) for other in BASES},
-        {other: retargeted(other) if comparable else None for other in BASES},
-        moments.mean("value"),
+        {other: retargeted(other) if uplift and uplift.low > 0 else None for other in BASES},
+        value,
     )
+
+
+def _spanning(found: Estimate, other: Estimate) -> Estimate:
+    return Estimate(found.estimate, min(found.low, other.low), max(found.high, other.high))

@@ -56,9 +56,7 @@ class PayoutTable:
         """`held_out` is the gain and the payout predicted for each row; `final` is the same for the first
         rows, by the mean of the folds. Each fold is ranked by itself, and new rows by the final model."""
         bands = int(np.clip(np.count_nonzero(paid) // _PAYOUTS_A_BAND, 1, _MOST_BANDS))
-        group, axes = np.empty(len(rows), int), _axes(*held_out, rows.key)
-        for members in (rows.fold == fold for fold in range(FOLDS)):
-            group[members] = _groups(axes[:, members], *_cuts(axes[:, members], bands))
+        group = _groups_by_fold(_axes(*held_out, rows.key), rows.fold, bands)
         return_cuts, payout_cuts = _cuts(_axes(*final, rows.key[: len(final[0])]), bands)
 
         residual, paid = rows.weight * (paid - expected), rows.weight * paid
@@ -69,10 +67,17 @@ class PayoutTable:
         payout = float(paid @ paid / abs(paid).sum()) if paid.any() else 0.0
         return cls(return_cuts, payout_cuts, expected, observed, variance, payout)
 
-    def scale(self, gain: Array, payout: Array, key: Array, spend: Array) -> Array:
-        """For each group, what these rows would `spend` in it for each payout that it was expected."""
-        group = _groups(_axes(gain, payout, key), self.return_cuts, self.payout_cuts)
-        planned = np.bincount(group, spend, len(self.expected))
+    def scale(self, gain: Array, payout: Array, key: Array, fold: Array | None, spend: Array) -> Array:
+        """For each group, what these rows would `spend` in it for each payout that it was expected.
+
+        The log's own rows have a `fold`, whose fit scored them, and are ranked within it as they were here.
+        """
+        sent = spend > 0
+        if fold is None:
+            group = _groups(_axes(gain[sent], payout[sent], key[sent]), self.return_cuts, self.payout_cuts)
+        else:
+            group = _groups_by_fold(_axes(gain, payout, key), fold, len(self.payout_cuts))[sent]
+        planned = np.bincount(group, spend[sent], len(self.expected))
         return np.divide(planned, self.expected, out=np.zeros(len(planned)), where=self.expected > 1e-9)
 
 
@@ -96,6 +101,13 @@ def _cuts(axes: Array, bands: int) -> tuple[Array, Array]:
 def _groups(axes: Array, return_cuts: Array, payout_cuts: Array) -> Array:
     band = return_cuts.searchsorted(axes[0], "right")
     return band * _PARTS + (axes[1, :, None] >= payout_cuts[band]).sum(axis=1)
+
+
+def _groups_by_fold(axes: Array, fold: Array, bands: int) -> Array:
+    group = np.empty(len(fold), int)
+    for members in (fold == number for number in range(FOLDS)):
+        group[members] = _groups(axes[:, members], *_cuts(axes[:, members], bands))
+    return group
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,15 @@ class Payouts:
         return cls(tables)
 
     def like(
-        self, means: Means, keys: Array, planned: Array, margin: str, cost: str, *, control: bool = False
+        self,
+        means: Means,
+        keys: Array,
+        fold: Array | None,
+        planned: Array,
+        margin: str,
+        cost: str,
+        *,
+        control: bool = False,
     ) -> Iterator[tuple[PayoutTable, Array]]:
         """Each offer's table, with the `scale` that makes its groups stand for the chosen rows.
 
@@ -138,9 +158,8 @@ class Payouts:
         and `cost` name the quantities that are earned on and paid on.
         """
         for a, spend in enumerate(planned):
-            if (table := self.tables.get(_name(a, margin, cost, control))) and (sent := spend > 0).any():
-                gain, payout = _grouped_by(means, a, margin, cost)
-                yield table, table.scale(gain[sent], payout[sent], keys[sent], spend[sent])
+            if (table := self.tables.get(_name(a, margin, cost, control))) and (spend > 0).any():
+                yield table, table.scale(*_grouped_by(means, a, margin, cost), keys, fold, spend)
 
 
 def _grouped_by(means: Means, offer: int, margin: str, cost: str) -> tuple[Array, Array]:

@@ -102,7 +102,9 @@ def _held_out_ratio(
     planned = predicted * valuation.menu.parts(offer, means.offers)
     for paid in sorted(set(paid_on)):
         on_this = planned * (paid_on == paid)[offer - 1]
-        for table, scale in payouts.like(means, prospects.key, on_this, earned, paid, control=control):
+        for table, scale in payouts.like(
+            means, prospects.key, prospects.fold, on_this, earned, paid, control=control
+        ):
             expected, observed = expected + scale @ table.expected, observed + scale @ table.observed
             variance += _CORRELATED * scale**2 @ (table.variance + (spread - 1) * table.observed)
             payout_sizes += scale**2 @ table.expected * table.payout
@@ -129,7 +131,7 @@ def harm_ratios(model: Model, valuation: Valuation, prospects: Prospects, offer:
         for sign, level in (1, means.sent(quantity)), (-1, means.unsent(quantity)):
             assert model.payouts
             for table, scale in model.payouts.like(
-                means, prospects.key, parts * level.T, earned, quantity, control=sign < 0
+                means, prospects.key, prospects.fold, parts * level.T, earned, quantity, control=sign < 0
             ):
                 correction += sign * scale @ (table.observed - table.expected)
                 variance += scale**2 @ table.variance

@@ -13,7 +13,7 @@ from truelift.accounts import Accounts, Money
 from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.economics import SHARES_IN_A_COLUMN, Incentive
-from truelift.encoding.rows import CLUSTER, PERSON
+from truelift.encoding.rows import CLUSTER, FOLD, PERSON
 from truelift.feedback import InputError
 from truelift.means import Means
 from truelift.menu import Menu
@@ -68,6 +68,7 @@ class Prospects:
         cluster: Rows that share it can share a draw.
         row: The position, which tells apart rows that are alike in all else.
         weight: How many people each stands for, where that is not one.
+        fold: Whose fit scored it, where the rows are the log's own.
     """
 
     means: Means
@@ -77,6 +78,7 @@ class Prospects:
     cluster: Array
     row: Array
     weight: Array | None = None
+    fold: Array | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame, valuation: Valuation, reading: Reading) -> Prospects:
@@ -88,6 +90,7 @@ class Prospects:
             cluster=unpack(frame, CLUSTER),
             row=unpack(frame, ROW),
             weight=unpack(frame, WEIGHT) if WEIGHT in frame.columns else None,
+            fold=unpack(frame, FOLD) if FOLD in frame.columns else None,
         )
 
     @property

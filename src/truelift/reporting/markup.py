@@ -10,9 +10,8 @@ from truelift.reporting import plots
 
 _RIGHT_TO_LEFT = "[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]"
 _QUOTED = rf"(?<!\w)'[^']*{_RIGHT_TO_LEFT}[^']*'(?!\w)"
-_RUN = (
-    rf"{_RIGHT_TO_LEFT}(?:[\d_%. -]*{_RIGHT_TO_LEFT})*(?:[\d_%]| \d+%)*"  # With the digits and marks in it.
-)
+_TRAILING = r"(?:[\d_%]| \d+%| \d+(?=\)|$))*"  # Digits and marks that end a name.
+_RUN = rf"{_RIGHT_TO_LEFT}(?:[\d_%. -]*{_RIGHT_TO_LEFT})*{_TRAILING}"
 _NAME = re.compile(f"{_QUOTED}|{_RUN}")
 
 

@@ -62,10 +62,10 @@ class Report(Shown):
     @property
     def detail(self) -> Blocks:
         """To print: the comparisons, the waste and the rules too."""
-        summary, rules = self.summary, self.summary.rules
+        summary, rules = self.summary, self.summary.close_rules
         blocks = [summary.gains()] if summary.sent else []
         blocks += [summary.waste_block()] if summary.pays_users else []
-        if rules and rules.segments:
+        if rules:
             profit = summary.money(rules.profit.estimate * summary.scale)
             blocks.append(
                 Block(

@@ -12,7 +12,7 @@ import numpy as np
 from truelift.campaigns.campaign import Campaign
 from truelift.diagnosis.diagnostics import Diagnostics, diagnostics_of
 from truelift.diagnosis.population import Strata
-from truelift.display import Block, Form, figure, in_currency
+from truelift.display import Block, Form, figure, in_currency, percent
 from truelift.evaluation.contest import NEARLY_EVERYONE
 from truelift.evaluation.curves import HEADLINE, Outcome
 from truelift.evaluation.moments import ZERO, Estimate, plain
@@ -21,6 +21,7 @@ from truelift.feedback import quoted
 from truelift.means import guardrail
 from truelift.models.model import Model
 from truelift.policy.budget import Budget
+from truelift.policy.experiment import Experiment
 from truelift.policy.planning import Plan
 from truelift.reporting.inputs import assumptions
 from truelift.segments.rules import Rules, rules_of
@@ -28,6 +29,7 @@ from truelift.segments.rules import Rules, rules_of
 SEND_LIST = "send-list.csv"
 _UNNAMED = re.compile(r"1|true|yes|t|y|b|treat(ed|ment)?|test|sent|exposed")  # Such a label says nothing.
 _DOSE_GROUPS = 6
+_CLOSE = 0.6  # The share of a plan's profit that rules must earn, to be shown as describing it.
 _WORTH_A_MENTION = 0.01  # Of the sends.
 
 
@@ -84,6 +86,18 @@ class Summary:
             return None
         model = self.judged.policy.model if self.judged else self.model
         return replace(rules_of(self.evaluation, plan=self.judged), as_of=model.layout.encoder.as_of)
+
+    @property
+    def close_rules(self) -> Rules | None:
+        """The rules, if they can stand for the plan. A best segment over the budget prevents that."""
+        rules = self.rules
+        if not rules or not rules.segments:
+            return None
+        return rules if rules.profit.estimate >= _CLOSE * rules.model_profit.estimate else None
+
+    @property
+    def experiment(self) -> Experiment | None:
+        return self.judged.policy.rule.experiment if self.judged else None
 
     @property
     def strata(self) -> Strata:
@@ -157,6 +171,24 @@ class Summary:
     def sends(self) -> dict[str, int]:
         return self._considered_sends if self.sent else {}
 
+    def depth(self, dose: str) -> str:
+        """A dose with its unit, where its label has none and the unit is known."""
+        accounts = self.evaluation.evaluator.valuation.accounts
+        if not re.fullmatch(r"[\d.]+", dose) or (accounts.incentive.cost, accounts.incentive.dose_cost) != (
+            None,
+            None,
+        ):
+            return dose
+        cost = accounts.costs[1 + accounts.menu.offers.index(dose)]
+        return (
+            f"{100 * cost.number:.6g}%"
+            if cost.is_share
+            else in_currency(self.currency, "{:g}".format)(cost.number)
+        )
+
+    def _named(self, offer: str) -> str:
+        return f"a depth of {self.depth(offer)}" if self.campaign.roles.dose else quoted([offer])
+
     @property
     def send_groups(self) -> dict[str, int]:
         """`sends`, with many doses gathered into a few ranges."""
@@ -165,7 +197,9 @@ class Summary:
         doses = list(self.sends)
         groups = [part.tolist() for part in np.array_split(doses, _DOSE_GROUPS) if len(part)]
         return {
-            "Depth " + " to ".join(dict.fromkeys([g[0], g[-1]])): sum(self.sends[dose] for dose in g)
+            "Depth " + " to ".join(map(self.depth, dict.fromkeys([g[0], g[-1]]))): sum(
+                self.sends[dose] for dose in g
+            )
             for g in groups
         }
 
@@ -180,7 +214,7 @@ class Summary:
         """Such as `'coupon' to 300 of 1,000 people`."""
         sends, to = self._considered_sends, f"to {self.considered:,} of {self.rows:,} {self.people}"
         if self.campaign.roles.dose and sends:
-            least, most = next(iter(sends)), next(reversed(sends))
+            least, most = self.depth(next(iter(sends))), self.depth(next(reversed(sends)))
             return f"the offer {to}, at " + (
                 f"a depth of {most}" if least == most else f"depths of {least} to {most}"
             )
@@ -254,6 +288,8 @@ class Summary:
             if plan and plan.explored
             else ""
         )
+        if self.experiment and self.experiment.holdout:
+            drawn += f" A random {percent(self.experiment.holdout)} get nothing, as a holdout."
         return f"The aim is to {roles.aim}. {tested} {control}{drawn}"
 
     @property
@@ -282,7 +318,7 @@ class Summary:
         gain, best = self.evaluation.baselines.get("best_single_offer"), self.evaluation.best_single_offer
         if gain is None or len(self.sends) < 2:
             return ""
-        alone = f"using only {'the dose ' * self.campaign.roles.dose}{quoted([best])}"
+        alone = f"using only {self._named(str(best))}"
         text = (gain * self.scale).text(self.money)
         if gain.low > 0:
             return f"The mix pays: it earns {text} more than {alone}."
@@ -327,7 +363,10 @@ class Summary:
         )
         plans = {"This plan": self.evaluation.plan} if self.sent else {}
         plans |= {
-            f"Everyone gets {offer!r}" if len(blanket) > 1 else "Everyone": blanket[offer] for offer in offers
+            f"Everyone gets {self._named(offer) if self.campaign.roles.dose else repr(offer)}"
+            if len(blanket) > 1
+            else "Everyone": blanket[offer]
+            for offer in offers
         }
         return {name: outcome for name, outcome in plans.items() if self.wasted(outcome)}
 
