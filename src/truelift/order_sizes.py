@@ -11,7 +11,8 @@ from truelift.arrays import Array
 
 _BAND_ROWS, _MOST_BANDS = 150, 8
 _GROUP_ROWS, _MOST_GROUPS = 3, 200  # A group is the mean of several rows, so no customer's amount is kept.
-_REACH = 4  # How many times beyond the outer bands their orders are scaled.
+# The factors by which the outer bands are scaled. A capped payout is curved, so they must lie close together.
+_BEYOND = 2 ** (np.arange(1, 9) / 4)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class OrderSizes:
 
         # The outer bands come again, scaled, for rows that are expected to lie beyond them. Their orders
         # move only as far as held-out orders follow what was expected: a plan seeks the rows where it errs.
-        factors, bands = np.r_[1 / _REACH, np.ones(len(bands)), _REACH], [bands[0], *bands, bands[-1]]
+        factors = np.r_[1 / _BEYOND[::-1], np.ones(len(bands)), _BEYOND]
+        bands = [*[bands[0]] * len(_BEYOND), *bands, *[bands[-1]] * len(_BEYOND)]
         centres = np.array([grouped(expected, band).mean() for band in bands]) * factors
         amounts = np.array([grouped(amount, band) for band in bands])
         amounts *= factors[:, None] ** _elasticity(expected, amount, weight)
