@@ -91,3 +91,20 @@ def test_small_ads_are_drawn_toward_the_pool_and_their_intervals_cover():
     assert np.std(errors) < np.std(list(truth.values()))
     total = sum(ad.bill * truth[name] for name, ad in prices.ads.items())
     assert prices.free_rider_spend.low < total < prices.free_rider_spend.high
+
+
+def test_a_small_ad_that_causes_nothing_is_given_no_cost_for_a_conversion():
+    """Many of these ads have no buyer among their few controls."""
+    rng, rows = np.random.default_rng(0), 10_000
+    shown, bought = rng.random(rows) < 0.85, rng.random(rows) < 0.06
+    log = pl.DataFrame(
+        {
+            "ad": rng.integers(0, 50, rows),
+            "arm": shown,
+            "engaged": shown & (rng.random(rows) < np.where(bought, 0.8, 0.1)),
+            "bought": bought,
+        }
+    )
+    ads = tl.price(tl.Campaign(log, **SIMULATED, features=[]), basis="cpa", bid=5, by="ad").ads.values()
+    assert sum(ad.cost_per_true_conversion is not None for ad in ads) <= 3
+    assert sum(ad.bid_times_tcvr.low > 0 for ad in ads) <= 3

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pages
+import polars as pl
 import pytest
 from conftest import COUPON, SHOP, SIMULATED, true_money
 from matplotlib.colors import to_rgb
@@ -93,3 +94,31 @@ def test_totals_follow_the_audience(shop):
     assert everyone.low < true_money(COUPON, shop.audience_truth[lapsed].means()).profit.sum() < everyone.high
     assert everyone.low > 0  # On the log as it is, sending to everyone loses money.
     assert total.low < earned < total.high
+
+
+def two_segments(rows=8000):
+    """The coupon wins only the keen third, who are all alike."""
+    rng = np.random.default_rng(1)
+    kind = rng.choice(["keen", "mild", "loyal"], rows, p=[0.35, 0.1, 0.55])
+    sent, draw = rng.random(rows) < 0.5, rng.random(rows)
+    bought = draw < 0.1 + sent * np.select([kind == "keen", kind == "mild"], [0.4, 0.15], 0)
+    return pl.DataFrame({"kind": kind, "arm": sent, "engaged": sent & bought, "bought": bought})
+
+
+def test_rules_are_not_said_to_come_close_where_the_best_segment_is_over_the_budget():
+    campaign = tl.Campaign(two_segments(), **SIMULATED)
+    model = tl.fit(campaign, pages.FAST)
+    roomy, tight = (tl.report(model, campaign, COUPON, tl.Budget(share=share)) for share in (0.4, 0.25))
+    assert "These simple rules come close" in roomy.html()
+    assert "no simple rules that fit this budget" in tight.html()
+    assert "Simpler rules" not in str(tight.detail)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_list_of_the_logs_own_rows_costs_what_its_sent_rows_did(seed):
+    log = two_segments()
+    result = tl.run(tl.Campaign(log, **SIMULATED), COUPON, method=pages.FAST, seed=seed, holdout=0.1)
+    chosen = log.filter(result.plan["send"])
+    paid = COUPON.cost * chosen.filter("arm")["engaged"].mean() * len(chosen)
+    assert result.plan.spend == pytest.approx(paid, rel=0.03)
+    assert "A random 10.0% get nothing" in result.report.summary.arms

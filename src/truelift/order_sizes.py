@@ -33,6 +33,12 @@ class OrderSizes:
         )
         groups = int(np.clip(len(bands[-1]) // _GROUP_ROWS, 1, _MOST_GROUPS))
 
+        # Each order is moved to its band's centre, since a mix of customers spreads wider than one.
+        elasticity, amount = _elasticity(expected, amount, weight), amount.astype(float)
+        for band in bands:
+            if (centre := np.average(expected[band], weights=weight[band])) > 0:
+                amount[band] *= (expected[band] / centre).clip(1 / _BEYOND[-1], _BEYOND[-1]) ** -elasticity
+
         def grouped(values: Array, band: Array) -> Array:
             ranked = band[(amount / orders)[band].argsort(kind="stable")]
             people, totals = (np.r_[0, part.cumsum()] for part in (weight[ranked], (weight * values)[ranked]))
@@ -48,7 +54,7 @@ class OrderSizes:
         bands = [*[bands[0]] * len(_BEYOND), *bands, *[bands[-1]] * len(_BEYOND)]
         centres = np.array([grouped(expected, band).mean() for band in bands]) * factors
         amounts = np.array([grouped(amount, band) for band in bands])
-        amounts *= factors[:, None] ** _elasticity(expected, amount, weight)
+        amounts *= factors[:, None] ** elasticity
         return cls(centres, amounts, np.array([grouped(orders, band) for band in bands]))
 
     def mean_of(self, payout: Callable[[Array, Array], Array], expected: Array) -> Array:

@@ -176,7 +176,7 @@ class Evaluation(Shown):
         label = BASELINES[name].replace("offer", "dose" if self.roles.dose else "offer")
         if name == "purchase_probability" and self.roles.numeric:
             label = f"sending to the highest {self.roles.outcome}"
-        if name == "purchase_probability" and self.roles.goal == "min":
+        elif name == "purchase_probability" and self.roles.goal == "min":
             label = f"sending to those least at risk of {self.roles.outcome!r}"
         if name in RANKED and self.evaluator.valuation.budget.spend is not None:
             label = f"{label.removesuffix(' alone')} per unit of spend"
