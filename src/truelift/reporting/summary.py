@@ -346,7 +346,10 @@ class Summary:
         """A plan's total spend on free riders, where that can be told."""
         if self.withheld or not self.pays_users or outcome.spend.estimate <= 0:
             return None
-        return (outcome.waste * self.scale).clip(0, outcome.spend.estimate * self.scale)
+        waste, spend = outcome.waste * self.scale, outcome.spend.estimate * self.scale
+        # Luck may put the estimate beyond what is possible. The interval then keeps its width from the edge.
+        moved = min(max(waste.estimate, 0), spend) - waste.estimate
+        return Estimate(waste.estimate + moved, waste.low + moved, waste.high + moved).clip(0, spend)
 
     @property
     def waste(self) -> Estimate | None:
