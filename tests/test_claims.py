@@ -3,13 +3,15 @@
 from pathlib import Path
 
 import polars as pl
+import pytest
 
 
-def test_every_design_keeps_its_claims(monkeypatch):
+@pytest.mark.parametrize("other_outcomes", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_design_keeps_its_claims(other_outcomes, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import claims
 
-    runs = claims.audit(list(claims.DESIGNS), range(2))
+    runs = claims.audit(list(claims.OUTCOME_DESIGNS if other_outcomes else claims.designs.DESIGNS), range(2))
     pooled = claims.rates(runs.with_columns(design=pl.lit("all")), ["design"])
     assert runs["refused"].is_null().all()
     assert list(claims.misses(pooled)) == []

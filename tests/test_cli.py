@@ -51,7 +51,7 @@ def test_without_an_audience_the_budget_is_the_logs(command, saved, tmp_path):
         tmp_path,
     )
     sent = pl.read_csv(tmp_path / "send-list.csv")
-    assert "Send to 500 of 12,000" in done.out
+    assert "Send 'coupon' to 500 of 12,000" in done.out
     assert sent["row"].is_sorted()
     assert sent["customer"].equals(pl.read_csv(saved / "log.csv")["customer"][sent["row"] - 1])
 

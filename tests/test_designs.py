@@ -267,7 +267,7 @@ def test_an_outcome_to_prevent_needs_a_goal_and_then_mirrors_buying(command, tmp
         tmp_path / "o",
     )
     assert "--goal min" in command(*words).err
-    assert "to lower 'hasChurned'" in command(*words, "--goal", "min").out.splitlines()[0]
+    assert "to lower 'hasChurned'" in command(*words, "--goal", "min").out.split("\n\n")[0]
     lowered, raised = run(churn, COUPON, outcome="hasChurned", goal="min"), run(log, COUPON)
     assert lowered.plan.table.equals(raised.plan.table)
     assert "to raise 'bought'" in raised.report.summary.arms

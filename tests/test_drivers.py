@@ -74,7 +74,7 @@ def test_the_command_writes_reasons_or_a_page_from_a_saved_model(fitted, command
     assert (
         "Held out, by channel" in command("explain", model, "--margin", 3, "--out", tmp_path / "why.html").out
     )
-    assert "<svg" in (tmp_path / "why.html").read_text()
+    assert "Held-out profit a send" in (tmp_path / "why.html").read_text()
     assert "need an audience" in command("explain", model, "--margin", 3, "--out", tmp_path / "none.csv").err
     assert not (tmp_path / "none.csv").exists()
 

@@ -20,10 +20,10 @@ def test_the_rule_names_the_channel_that_responds():
     log = log.with_columns(bought=rng.random(n) < 0.1 + 0.15 * sent * (channel == "E-mail"))
     campaign = tl.Campaign(log, treatment="sent", outcome="bought")
     found = tl.rules(tl.fit(campaign), campaign, tl.Coupon(margin=10, cost=2))
-    assert [str(segment) for segment in found.segments] == ["channel is e-mail"]
+    assert [str(segment) for segment in found.segments] == ["channel is E-mail"]
     assert covers(found.profit, (1.5 - 0.5) / 3)
     assert found.apply(log)["send"].to_list() == (channel == "E-mail").tolist()
-    assert (found.profile[0].name, found.profile[0].separation > 0) == ("channel is e-mail", True)
+    assert (found.profile[0].name, found.profile[0].separation > 0) == ("channel is E-mail", True)
 
 
 def test_rules_keep_the_budget_and_most_of_the_profit(model, campaign, shop):

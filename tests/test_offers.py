@@ -44,7 +44,9 @@ def test_the_command_takes_a_cost_and_a_propensity_for_each_offer(tiers, command
     roles = flags({"treatment": "arm", "outcome": "bought", "revenue": "paid", "id": "user"})
     chances = "--propensity", "off5=0.333", "--propensity", "off10=33.3%"
     money = ("--margin", "30%", "--cost", "off10=10%", "--cost", "off5=5", "--spend", 9000, "--per-user", 1)
-    done = command("run", tmp_path / "log.csv", *roles, *chances, *money, "--out", tmp_path / "out")
+    done = command(
+        "run", tmp_path / "log.csv", *roles, *chances, *money, "--out", tmp_path / "out", "--detail"
+    )
     sent = pl.read_csv(tmp_path / "out/send-list.csv")
     assert "best single offer" in done.out
     assert sent["user"].is_unique().all()

@@ -57,7 +57,7 @@ def test_the_headline_counts_and_costs_every_send_with_one_spend(command, tmp_pa
     totals = summary["totals"]
     assert (summary["verdict"], totals["sent"], len(sends)) == ("send", 3200, 3200)
     assert text.startswith("Send the offer to 3,200 of 8,000")
-    assert "offer '1'" in summary["recommendation"]
+    assert "The offer is '1'" in summary["recommendation"]
     assert "The control is '0'" in text
     assert totals["spend"] == summary["plan"]["spend"]
     assert totals["spend"]["estimate"] == pytest.approx(sends["spend"].sum())
