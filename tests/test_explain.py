@@ -62,6 +62,7 @@ def test_campaigns_that_obey_the_assumptions_seldom_raise_an_alarm():
     assert alarms <= 3
 
 
+@pytest.mark.slow
 def test_weighting_restores_balance_and_the_confounder_is_sized():
     _, found = diagnosis(Scenario(20_000, shape="linear", confounding=1, effect=2))
     assert found.overlap.propensity == "learned"

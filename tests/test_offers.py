@@ -39,6 +39,7 @@ def test_each_row_gets_its_best_offer_at_that_offers_cost(tiers):
     assert set(tl.strata(campaign, model=model).to_dict()["offers"]) == {"off5", "off10"}
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_cost_and_a_propensity_for_each_offer(tiers, command, tmp_path):
     tiers[0].write_csv(tmp_path / "log.csv")
     roles = flags({"treatment": "arm", "outcome": "bought", "revenue": "paid", "id": "user"})
