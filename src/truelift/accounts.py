@@ -106,6 +106,11 @@ class Accounts:
         """Whether the control is an offer too, and not the absence of one."""
         return bool(self.costs[0].number and (self.names_control or self.menu.doses))
 
+    @property
+    def dose_is_cost(self) -> bool:
+        """Whether a dose is itself what the offer costs, as no other cost was given."""
+        return self.incentive.cost is None and self.incentive.dose_cost is None
+
     def _of_control(self, value: PerOffer | None) -> Rate | None:
         amount = by_label(value).get(self.menu.control.lower()) if isinstance(value, Mapping) else None
         return None if amount is None else Rate.of(amount)

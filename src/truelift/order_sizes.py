@@ -51,11 +51,12 @@ class OrderSizes:
         # The outer bands come again, scaled, for rows that are expected to lie beyond them. Their orders
         # move only as far as held-out orders follow what was expected: a plan seeks the rows where it errs.
         factors = np.r_[1 / _BEYOND[::-1], np.ones(len(bands)), _BEYOND]
-        bands = [*[bands[0]] * len(_BEYOND), *bands, *[bands[-1]] * len(_BEYOND)]
-        centres = np.array([grouped(expected, band).mean() for band in bands]) * factors
-        amounts = np.array([grouped(amount, band) for band in bands])
-        amounts *= factors[:, None] ** elasticity
-        return cls(centres, amounts, np.array([grouped(orders, band) for band in bands]))
+        repeated = np.pad(np.arange(len(bands)), len(_BEYOND), mode="edge")
+        centres, amounts, counts = (
+            np.array([grouped(values, band) for band in bands])[repeated]
+            for values in (expected, amount, orders)
+        )
+        return cls(centres.mean(axis=1) * factors, amounts * factors[:, None] ** elasticity, counts)
 
     def mean_of(self, payout: Callable[[Array, Array], Array], expected: Array) -> Array:
         """Of a function of the amount and its number of orders, for rows with these `expected` amounts."""

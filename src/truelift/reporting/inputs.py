@@ -92,7 +92,7 @@ def _payout_assumptions(accounts: Accounts, campaign: Campaign) -> list[str]:
     if campaign.controls_engage and not (accounts.names_control or roles.dose):
         found.append("Controls who engage are paid as those sent the offer are.")
     if campaign.arms.doses:
-        if accounts.incentive.cost is None and accounts.incentive.dose_cost is None:
+        if accounts.dose_is_cost:
             found.append(
                 f"A dose is {'a share of the order' if cost.is_share else 'an amount of money'}, and is what "
                 "the offer costs."

@@ -174,10 +174,7 @@ class Summary:
     def depth(self, dose: str) -> str:
         """A dose with its unit, where its label has none and the unit is known."""
         accounts = self.evaluation.evaluator.valuation.accounts
-        if not re.fullmatch(r"[\d.]+", dose) or (accounts.incentive.cost, accounts.incentive.dose_cost) != (
-            None,
-            None,
-        ):
+        if not re.fullmatch(r"[\d.]+", dose) or not accounts.dose_is_cost:
             return dose
         cost = accounts.costs[1 + accounts.menu.offers.index(dose)]
         return (
@@ -271,10 +268,7 @@ class Summary:
         tested = f"The offer{' is' if len(offers) == 1 else 's are'} {quoted(offers, 20)}."
         if roles.dose:
             accounts = self.evaluation.evaluator.valuation.accounts
-            in_money = (
-                accounts.incentive.cost is accounts.incentive.dose_cost is None
-                and not accounts.menu.dose_is_share
-            )
+            in_money = accounts.dose_is_cost and not accounts.menu.dose_is_share
             tested = f"The doses run from {offers[0]} to {offers[-1]}{', in money' * in_money}."
         elif len(self.sends) > 2:
             tested = (
