@@ -4,9 +4,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import needs
 import numpy as np
 import polars as pl
 import pytest
+import servers
 
 import truelift as tl
 from truelift import cli
@@ -85,6 +87,13 @@ def data():
     if not os.environ.get("TRUELIFT_DATA"):
         pytest.skip("set TRUELIFT_DATA to a folder of the public data")
     return Path(os.environ["TRUELIFT_DATA"])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    needs.skip_for(needs.lacks_postgres())
+    with servers.Postgres() as server:
+        yield server
 
 
 @dataclass

@@ -28,6 +28,16 @@ def lacks_chromium():
     return None if shutil.which("chromium") or shutil.which("google-chrome") else "needs Chromium"
 
 
+def postgres_programs():
+    """The folder of PostgreSQL's server, which Debian keeps off the path."""
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
+    return next((Path(program).resolve().parent for program in found if program), None)
+
+
+def lacks_postgres():
+    return None if postgres_programs() else "needs PostgreSQL's server"
+
+
 def skip_for(lack):
     if lack:
         pytest.skip(lack)
@@ -37,5 +47,10 @@ NO_TORCH = lacks_package("torch")
 torch = pytest.mark.skipif(bool(NO_TORCH), reason=str(NO_TORCH))
 
 if __name__ == "__main__":
-    lacks = [*map(lacks_package, ("torch", "pyspark", "playwright")), lacks_java(), lacks_chromium()]
+    lacks = [
+        *map(lacks_package, ("torch", "pyspark", "playwright")),
+        lacks_java(),
+        lacks_chromium(),
+        lacks_postgres(),
+    ]
     sys.exit("\n".join(f"The full suite {lack}." for lack in lacks if lack) or 0)

@@ -42,5 +42,6 @@ from .reporting.page import Report as Report, report as report
 from .reproduction.experiments import reproduce as reproduce
 from .segments.rules import Rules as Rules, rules as rules
 from .spelling.values import Reading as Reading
+from .tables.locations import Replace as Replace
 
 __version__: str

@@ -29,10 +29,16 @@ _HOMES |= dict.fromkeys(
 )
 _CHOICES = "min|max|learn|dmy|mdy|today|click|redemption|exposure|count|amount|COLUMN"
 _QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"
+_PASSWORD = re.compile(r"(:/+[^:/@\s]*:)(?:\S*|[^@#]*)(?=@)|([?&](?:ssl)?password=)[^&#\s]*")
 _FLAG = re.compile(
     rf"{_QUOTED}|(?<![^\s(])--(?P<flag>[a-z]+(?:-[a-z]+)*)"
     rf"(?: (?P<value>{_QUOTED}|\d+(?:\.\d+)?%?|(?:{_CHOICES})\b|\w+=\w+))?"
 )
+
+
+def without_passwords(text: str) -> str:
+    """With that of any database's URL hidden."""
+    return _PASSWORD.sub(r"\1\2***", text)
 
 
 def worded(message: str) -> str:
@@ -44,6 +50,8 @@ def _as_argument(found: re.Match[str]) -> str:
     if not found["flag"]:  # The user's own text.
         return found[0]
     name, value = _RENAMED.get(found["flag"], found["flag"].replace("-", "_")), found["value"] or ""
+    if name == "replace":
+        return "it as tl.Replace(url)"
     if name in _SWITCHES:
         value = "True"
     elif value == "COLUMN":
@@ -71,13 +79,16 @@ class InputError(ValueError):
         Reading(date_order=...) must be dmy or mdy...
     """
 
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
+
     def __str__(self) -> str:
         return worded(super().__str__())
 
 
 def notice(message: str) -> None:
     """Tell the user something that they would want to know, on the `truelift` logger."""
-    heard, message = _heard.get(), worded(message)
+    heard, message = _heard.get(), worded(without_passwords(message))
     if heard is not None:
         if message in heard:
             return

@@ -95,6 +95,8 @@ def _unwritable(path: PathLike, error: OSError, stuck: Sequence[Path] = ()) -> I
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is completely written."""
+    if "://" in str(path):
+        raise InputError(f"Only a table can go into a database. Give a file in place of {path}.")
     target = Path(path).expanduser().resolve()
     draft = _hidden(target, "partial")
     try:
@@ -120,7 +122,14 @@ def write_text(path: PathLike, text: str) -> None:
 
 def refuse_overwrite(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Stop where writing an output would destroy an input. None is a path that was not given."""
-    sources = [path for source in filter(None, inputs) if (path := Path(source).expanduser()).exists()]
-    for output in (Path(path).expanduser() for path in outputs if path):
-        if output.exists() and any(output.samefile(source) for source in sources):
+    sources = list(filter(None, inputs))
+    for output in filter(None, outputs):
+        if any(_is_same(output, source) for source in sources):
             raise InputError(f"{output} is also an input. Choose another path for the output.")
+
+
+def _is_same(first: PathLike, second: PathLike) -> bool:
+    """Either may be a database's URL."""
+    with suppress(OSError):
+        return Path(first).expanduser().samefile(Path(second).expanduser())
+    return "://" in str(first) and first == second

@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from functools import wraps
-from typing import Annotated, Protocol
+from pathlib import Path
+from typing import Annotated, Any, Protocol
 
 import typer
+from typer.core import TyperCommand
 
 import truelift
 from truelift import feedback
+from truelift.cli.config import load
 from truelift.cli.flags import FileFlags
 from truelift.display import printable
 
@@ -49,6 +52,30 @@ def _about(
     """Who should get an incentive, and what it really earns."""
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A usage error repeats the word that it did not expect, which may hold a password."""
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:
+            if hasattr(error, "message"):
+                error.message = feedback.without_passwords(error.message)
+            raise
+
+
+_CONFIG = inspect.Parameter(
+    "config",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.toml", help="Take flags from this job file.", is_eager=True, callback=load
+        ),
+    ],
+)
+
+
 class Printable(Protocol):
     def to_dict(self) -> Mapping[str, object]: ...
 
@@ -58,17 +85,17 @@ def command(example: str) -> Callable[[Callable[..., None]], Callable[..., None]
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         @wraps(function)
-        def call(**given: object) -> None:
+        def call(config: Path | None, **given: object) -> None:
             with feedback.listening(), _terminal():
                 _call(function, given)
 
         # The flags for awkward files are seldom needed, so the help lists them last.
         named = {flag.name: flag for flag in _flags(function)}  # Two groups may share one.
-        flags = sorted(named.values(), key=lambda flag: hasattr(FileFlags, flag.name))
+        flags = sorted([*named.values(), _CONFIG], key=lambda flag: hasattr(FileFlags, flag.name))
         call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
         call.__annotations__ = {flag.name: flag.annotation for flag in flags}
         lines = textwrap.wrap(f"truelift {example}", 84, break_on_hyphens=False)
-        app.command(epilog="\b\nExample:\n  " + " \\\n      ".join(lines))(call)
+        app.command(cls=_Command, epilog="\b\nExample:\n  " + " \\\n      ".join(lines))(call)
         return function
 
     return register
@@ -97,7 +124,8 @@ def show(result: Printable, as_json: bool) -> None:
 
 
 def wrote(*paths: object) -> None:
-    print(f"Wrote {', '.join(str(path) for path in paths if path)}", file=sys.stderr)
+    written = ", ".join(feedback.without_passwords(str(path)) for path in paths if path)
+    print(f"Wrote {written}", file=sys.stderr)
 
 
 class _Notices(logging.Handler):

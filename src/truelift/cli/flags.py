@@ -22,10 +22,10 @@ def flag(metavar: str, help: str, *names: str) -> object:
     return Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-Log = Annotated[Path, Argument(metavar="LOG", help="The past campaign: a file, folder or glob.")]
-Audience = Annotated[Path, Argument(metavar="AUDIENCE", help="The rows to choose from.")]
+Log = Annotated[str, Argument(metavar="LOG", help="The past campaign: a file, folder, glob or database URL.")]
+Audience = Annotated[str, Argument(metavar="AUDIENCE", help="The rows to choose from.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by fit or run.")]
-OutTable = Annotated[Path, flag("FILE", "A .csv, .tsv, .csv.gz, .parquet or .xlsx file.")]
+Replacing = Annotated[bool, Option("--replace", help="Replace a database table that exists.")]
 Seed = Annotated[int, flag("N", "The same seed gives the same result.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Currency = Annotated[str, flag("$|EUR", "Shown with amounts of money.")]
@@ -61,12 +61,22 @@ def names(*texts: str | None) -> list[str]:
     return [name.strip() for name in fields if name.strip()]
 
 
-def check_table(out: Path, *inputs: Path | None) -> None:
-    """Before any long work."""
-    from truelift.tables.writing import check_format
+def destination(out: str, replacing: bool, *inputs: str | Path | None) -> str:
+    """Where a table is to go, checked before any long work."""
+    from truelift.tables.writing import check_output
 
     refuse_overwrite([out], inputs)
-    check_format(out)
+    check_output(out := tl.Replace(out) if replacing else out)
+    return out
+
+
+@dataclass
+class OutTable:
+    out: Annotated[str, flag("FILE", "A .csv, .tsv, .csv.gz, .parquet or .xlsx file, or a database URL.")]
+    replace: Replacing = False
+
+    def checked(self, *inputs: str | Path | None) -> str:
+        return destination(self.out, self.replace, *inputs)
 
 
 def number_or_column(text: str, shares: bool = False) -> float | str:

@@ -27,7 +27,7 @@ def run(
     out: Annotated[Path, f.flag("DIR", "Gets the model, report, summary and send list.")],
     method: f.MethodFlags,
     experiment: f.ExperimentFlags,
-    audience: Annotated[Path | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
+    audience: Annotated[str | None, f.flag("FILE", "The rows to choose from. Default: the log's.")] = None,
     audience_as_of: f.AudienceAsOf = None,
     accept_shift: f.AcceptShift = False,
     currency: f.Currency = "",
@@ -37,6 +37,10 @@ def run(
     """The main job: a send list, its proven profit and a report."""
     from truelift.job import OUTPUTS
 
+    if "#" in str(out) and ":/" in str(out):
+        raise tl.InputError(
+            "`run` writes a folder. For a plan in a database, give `plan` its model and --out."
+        )
     (incentive, budget), chosen, shares = terms.parsed(), method.chosen(), f.numbers(**vars(experiment))
     refuse_overwrite([out, *(out / name for name in OUTPUTS)], [roles.log, audience])
     result = tl.run(
@@ -74,10 +78,10 @@ def fit(
 
 @command("score model.truelift customers.csv --out scores.csv")
 def score(
-    model: f.ModelFile, audience: f.Audience, out: f.OutTable, money: f.MoneyFlags, reading: f.AudienceFlags
+    model: f.ModelFile, audience: f.Audience, to: f.OutTable, money: f.MoneyFlags, reading: f.AudienceFlags
 ) -> None:
     """Each row's strata, uplift and rates; with --margin, its profit too."""
-    f.check_table(out, model, audience)
+    out = to.checked(model, audience)
     tl.score(tl.load(model), audience, money.if_given(), out=out, **reading.options())
     wrote(out)
 
@@ -86,20 +90,20 @@ def score(
 def plan(
     model: f.ModelFile,
     terms: f.TermsFlags,
-    out: f.OutTable,
+    to: f.OutTable,
     experiment: f.ExperimentFlags,
     reading: f.AudienceFlags,
-    audience: Annotated[Path | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
+    audience: Annotated[str | None, f.Argument(metavar="AUDIENCE", help="The rows to choose from.")] = None,
     users: Annotated[
-        Path | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")
+        str | None, f.flag("FILE", "With --items, in place of AUDIENCE: all their pairs.")
     ] = None,
-    items: Annotated[Path | None, f.flag("FILE", "The items to pair with --users.")] = None,
+    items: Annotated[str | None, f.flag("FILE", "The items to pair with --users.")] = None,
     freeze: Annotated[Path | None, f.flag("FILE", "Also write the cut-offs as a policy file.")] = None,
     seed: f.Seed = 0,
     as_json: f.Json = False,
 ) -> None:
     """Choose who gets which offer, within a budget."""
-    f.check_table(out, model, audience, users, items)
+    out = to.checked(model, audience, users, items)
     (incentive, budget), shares, options = terms.parsed(), f.numbers(**vars(experiment)), reading.options()
     if audience and not (users or items):
         chosen = tl.plan(tl.load(model), audience, incentive, budget, seed=seed, **shares, **options)
@@ -120,11 +124,11 @@ def plan(
 def decide(
     policy: Annotated[Path, f.Argument(metavar="POLICY", help="A file written by plan --freeze.")],
     audience: f.Audience,
-    out: f.OutTable,
+    to: f.OutTable,
     reading: f.AudienceFlags,
 ) -> None:
     """Decide on each row by itself, with a frozen policy."""
-    f.check_table(out, policy, audience)
+    out = to.checked(policy, audience)
     tl.load_policy(policy).apply(audience, out=out, **reading.options())
     wrote(out)
 

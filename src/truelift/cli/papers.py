@@ -37,7 +37,7 @@ class EventFlags:
     "--window 7d --out log.csv"
 )
 def prepare(
-    assignments: Annotated[Path, f.Argument(metavar="ASSIGNMENTS", help="Who got which arm, and when.")],
+    assignments: Annotated[str, f.Argument(metavar="ASSIGNMENTS", help="Who got which arm, and when.")],
     events: Annotated[
         list[str],
         f.Argument(
@@ -46,7 +46,7 @@ def prepare(
         ),
     ],
     roles: EventFlags,
-    out: f.OutTable,
+    to: f.OutTable,
     files: f.FileFlags,
     label: Annotated[
         f.Texts, f.flag("KIND=WORD", "What --event calls a kind, as in conversion=signup.")
@@ -56,7 +56,7 @@ def prepare(
     """Turn assignments and timestamped events into a campaign log."""
     from truelift.ads.events import KINDS
 
-    f.check_table(out, assignments)
+    out = to.checked(assignments)
     by_kind = _pairs(events)
     if len(events) > 1 and len(by_kind.keys() & KINDS.keys()) < len(events):
         raise InputError(
@@ -83,7 +83,8 @@ def price(
     by: Annotated[str | None, f.flag("COL", "Names the ad or the advertiser.")] = None,
     reach: Annotated[str, f.flag("50%", "The share shown the ad when targeting follows the basis.")] = "50%",
     model: f.Reuse = None,
-    out: Annotated[Path | None, f.flag("FILE", "A table, or an .html page.")] = None,
+    out: Annotated[str | None, f.flag("FILE", "A table, or an .html page.")] = None,
+    replace: f.Replacing = False,
     currency: f.Currency = "",
     detail: f.Detail = False,
     seed: f.Seed = 0,
@@ -99,7 +100,7 @@ def price(
         campaign, basis=basis, bid=amount, by=by, reach=share, model=fitted, currency=currency, seed=seed
     )
     if out:
-        save_prices(prices, out)
+        save_prices(prices, tl.Replace(out) if replace else out)
         wrote(out)
     if detail and not as_json:
         print(prices.detail)
@@ -112,12 +113,12 @@ def rank(
     model: f.ModelFile,
     audience: f.Audience,
     bid: Bid,
-    out: f.OutTable,
+    to: f.OutTable,
     reading: f.AudienceFlags,
     seed: f.Seed = 0,
 ) -> None:
     """Rank each user's candidate ads by bid times TCVR."""
-    f.check_table(out, model, audience)
+    out = to.checked(model, audience)
     tl.rank_ads(tl.load(model), audience, f.number_or_column(bid), out=out, seed=seed, **reading.options())
     wrote(out)
 

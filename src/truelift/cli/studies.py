@@ -42,11 +42,12 @@ def explain(
     money: f.MoneyFlags,
     reading: f.AudienceFlags,
     audience: Annotated[
-        Path | None, f.Argument(metavar="[AUDIENCE]", help="Rows to give reasons for.")
+        str | None, f.Argument(metavar="[AUDIENCE]", help="Rows to give reasons for.")
     ] = None,
     out: Annotated[
-        Path | None, f.flag("FILE", "A table of each row's reasons, or an .html page of curves.")
+        str | None, f.flag("FILE", "A table of each row's reasons, or an .html page of curves.")
     ] = None,
+    replace: f.Replacing = False,
     as_json: f.Json = False,
 ) -> None:
     """Which features drive profit and uplift, and why each row is scored as it is."""
@@ -55,7 +56,7 @@ def explain(
     refuse_overwrite([out], [model, audience])
     found = tl.explain(tl.load(model), money.parsed(), audience, **reading.options())
     if out:
-        save_explanation(found, out)
+        save_explanation(found, tl.Replace(out) if replace else out)
         wrote(out)
     show(found, as_json)
 

@@ -22,11 +22,12 @@ from truelift.spelling.values import Reading
 from truelift.tables.conventions import settle
 from truelift.tables.delimited import TextFile
 from truelift.tables.folders import EXCEL, PARQUET, TEXT, extension, find_files, partition_columns
+from truelift.tables.locations import Location
 from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, slices
 from truelift.tables.sheets import name_key, read_sheet
 
 Source: TypeAlias = Any
-"""A path, a glob or a folder; or a pandas, polars or Arrow table."""
+"""A path, a glob, a folder or a database's URL; a pandas, polars or Arrow table; or a DuckDB relation."""
 
 MAX_COLUMNS = 5_000
 
@@ -118,6 +119,10 @@ def open_table(
     reading = reading or Reading()
     if isinstance(source, Table):
         return source
+    if location := Location.of(source):
+        from truelift.tables.databases import snapshot
+
+        return _of_snapshot(str(location), snapshot(location), reading, [*filter(None, [location.file])])
     if isinstance(source, str | os.PathLike):
         return _open_files(Path(source).expanduser(), needs, reading, names)
     from narwhals import dependencies
@@ -126,11 +131,23 @@ def open_table(
         from truelift.tables.spark import open_spark
 
         return Table("The DataFrame", source.columns, *open_spark(source), reading)
+    if dependencies.is_duckdb_relation(source):
+        from truelift.tables.databases import of_batches
+
+        return _of_snapshot("The relation", of_batches(source.to_arrow_reader(), "The relation"), reading, [])
     frame, kind = _from_memory(source)
     part = _Part(
         frame.columns, lambda wanted: slices(frame.select(wanted or pl.nth(0))), lambda: next(slices(frame))
     )
     return _joined("The table", [part], reading, kind=kind)
+
+
+def _of_snapshot(name: str, rows: LocalShards, reading: Reading, paths: list[Path]) -> Table:
+    head = next(iter(rows))
+    part = _Part(
+        head.columns, lambda wanted: (frame.select(wanted or pl.nth(0)) for frame in rows), lambda: head
+    )
+    return _joined(name, [part], reading, paths=paths)
 
 
 def _from_memory(source: Any) -> tuple[pl.DataFrame, Callable[..., Any]]:

@@ -1,4 +1,4 @@
-"""Tables out, in the format that the path's extension names."""
+"""Tables out, to a database or in the format that the path's extension names."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import polars as pl
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, replacing
 from truelift.tables.folders import PARQUET, extension
+from truelift.tables.locations import Location
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _EXCEL_ROWS = 1_048_575
@@ -24,8 +25,17 @@ _EXCEL_DIGITS = 15
 _FORMULA = r"^(\s*(?:=|[-+@](?s:.*)[(|!=+*/&^]))"
 
 
-def check_format(path: PathLike) -> str:
-    """The output's format, checked before any long work."""
+def check_output(path: PathLike) -> None:
+    """Refuse a place that a table cannot be written to, before any long work."""
+    if location := Location.of(path):
+        from truelift.tables.databases import check_writable
+
+        check_writable(location)
+    else:
+        _format(path)
+
+
+def _format(path: PathLike) -> str:
     suffix = extension(Path(path))
     if suffix not in _SEPARATORS and (suffix not in (*PARQUET, ".xlsx") or _zipped(path)):
         raise InputError(f"End {path} in .csv, .tsv, .csv.gz, .parquet or .xlsx to name its format.")
@@ -33,8 +43,13 @@ def check_format(path: PathLike) -> str:
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: PathLike) -> None:
-    """Write the frames as one file, whole or not at all."""
-    suffix = check_format(path)
+    """Write the frames as one file or database table, whole or not at all."""
+    if location := Location.of(path):
+        from truelift.tables.databases import write
+
+        write(frames, location)
+        return
+    suffix = _format(path)
     with replacing(path) as file:
         if suffix in PARQUET:
             _write_parquet(iter(frames), file)
