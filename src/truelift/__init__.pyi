@@ -1,4 +1,3 @@
-from .ads.attribution import Prepared as Prepared, prepare as prepare
 from .ads.pricing import AdPrice as AdPrice, Prices as Prices, price as price
 from .ads.ranking import rank_ads as rank_ads
 from .campaigns.campaign import Campaign as Campaign
@@ -13,6 +12,8 @@ from .evaluation.comparison import Comparison as Comparison, compare as compare
 from .evaluation.moments import Estimate as Estimate
 from .evaluation.power import Power as Power, power as power
 from .evaluation.profit import Evaluation as Evaluation, evaluate as evaluate
+from .events.features import features as features
+from .events.preparing import Prepared as Prepared, prepare as prepare
 from .explanation.drivers import Driver as Driver
 from .explanation.explaining import Explanation as Explanation, explain as explain
 from .feedback import InputError as InputError

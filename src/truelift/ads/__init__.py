@@ -1,1 +1,1 @@
-"""The ad paper's workflow: from events to a log, then prices and ranked ads."""
+"""The ad paper's workflow: prices and ranked ads."""

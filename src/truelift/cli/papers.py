@@ -7,70 +7,9 @@ from typing import Annotated
 import truelift as tl
 from truelift.cli import flags as f
 from truelift.cli.app import command, show, wrote
-from truelift.feedback import InputError
 from truelift.files import refuse_overwrite
 
 Bid = Annotated[str, f.flag("NUMBER|COL", "The price bid.")]
-
-
-@dataclass
-class EventFlags:
-    id: Annotated[str, f.flag("COL", "The person, in every table.", "--id")]
-    treatment: Annotated[str, f.flag("COL", "The arm.")]
-    assigned_at: Annotated[str, f.flag("COL", "When the row was assigned.")]
-    time: Annotated[str, f.flag("COL", "When an event happened.")]
-    window: Annotated[str, f.flag("7d|36h|2w", "How long after the assignment events count.")]
-    event: Annotated[str | None, f.flag("COL", "The kind of event, where they are in one table.")] = None
-    item: Annotated[str | None, f.flag("COL", "An ad or item that events must match too.")] = None
-    value: Annotated[str | None, f.flag("COL", "A conversion's revenue.")] = None
-    control: Annotated[str | None, f.flag("VALUE", "The arm that got nothing.")] = None
-    engagement: Annotated[
-        str | None,
-        f.flag("click|redemption|exposure", "What counts as engaging. Default: a redemption, else a click."),
-    ] = None
-    timezone: Annotated[str | None, f.flag("NAME", "The zone of times that state none.")] = None
-    until: Annotated[str | None, f.flag("TIME", "When the events were exported. Default: the last.")] = None
-
-
-@command(
-    "prepare arms.csv events.csv --id user --treatment arm --assigned-at since --event type --time at "
-    "--window 7d --out log.csv"
-)
-def prepare(
-    assignments: Annotated[str, f.Argument(metavar="ASSIGNMENTS", help="Who got which arm, and when.")],
-    events: Annotated[
-        list[str],
-        f.Argument(
-            metavar="EVENTS...",
-            help="One table, or KIND=FILE for exposure, click, redemption and conversion.",
-        ),
-    ],
-    roles: EventFlags,
-    to: f.OutTable,
-    files: f.FileFlags,
-    label: Annotated[
-        f.Texts, f.flag("KIND=WORD", "What --event calls a kind, as in conversion=signup.")
-    ] = None,
-    as_json: f.Json = False,
-) -> None:
-    """Turn assignments and timestamped events into a campaign log."""
-    from truelift.ads.events import KINDS
-
-    out = to.checked(assignments)
-    by_kind = _pairs(events)
-    if len(events) > 1 and len(by_kind.keys() & KINDS.keys()) < len(events):
-        raise InputError(
-            "Give one table of events (a folder or a quoted glob will do), or KIND=FILE for each kind."
-        )
-    tables = by_kind if len(events) > 1 or "conversion" in by_kind else events[0]
-    log = tl.prepare(assignments, tables, **vars(roles), labels=_pairs(label or []), reading=files.reading())
-    log.save(out)
-    show(log, as_json)
-    wrote(out)
-
-
-def _pairs(texts: list[str]) -> dict[str, str]:
-    return dict(text.partition("=")[::2] for text in texts)
 
 
 @command(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import polars as pl
 
 from truelift.spelling.values import Convention, Reading, by_distinct, complete, present
@@ -23,6 +25,7 @@ _ORDER = Convention(
     ways={"dmy": "the day first", "mdy": "the month first"},
     doubt="have the day or the month first. Settle it with --date-order dmy or --date-order mdy",
 )
+_ISO, _LONG = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d+)?$"), 10_000
 _EXCEL_EPOCH = 25_569
 _LAST_SHORT_YEAR = 39  # 39 is 2039, and 40 is 1940.
 
@@ -35,6 +38,8 @@ def zones_stated(column: pl.Series) -> set[bool]:
     """True if some times state their zone, and False if some do not."""
     if column.dtype.is_temporal():
         return {bool(getattr(column.dtype, "time_zone", None))}
+    if _as_exported(column) is not None:
+        return {False}
     parts = present(column.unique()).drop_nulls().str.extract_groups(_MOMENT).struct.unnest()
     return set(parts["utc"].is_not_null() | parts["sign"].is_not_null())
 
@@ -51,11 +56,22 @@ def date_orders(words: pl.Series, zone: str = "UTC") -> dict[str, pl.Series]:
 
 def moments(column: pl.Series, reading: Reading, zone: str = "UTC") -> pl.Series:
     """Instants in UTC. Those that state no zone of their own are taken to be in `zone`."""
+    if (exported := _as_exported(column)) is not None:
+        column = exported
     if column.dtype == pl.Date or column.dtype == pl.Datetime:
         if getattr(column.dtype, "time_zone", None):
             return column.dt.convert_time_zone("UTC").dt.cast_time_unit("us")
         return pl.select(_in_utc(pl.lit(column.cast(pl.Datetime("us"))), zone)).to_series()
     return by_distinct(column, lambda cells: _spelled(cells, reading.date_order_in(column.name), zone))
+
+
+def _as_exported(column: pl.Series) -> pl.Series | None:
+    """A long column in ISO form with no zone, which needs none of the slow reading. Otherwise None."""
+    if column.dtype != pl.String or len(column) < _LONG or not (form := _ISO.match(column[0] or "")):
+        return None
+    times = column.str.to_datetime(f"%Y-%m-%d{form[1]}%H:%M:%S%.f", time_unit="us", strict=False, cache=False)
+    whole = times.null_count() == column.null_count() and column.str.slice(4, 1).eq("-").all()
+    return times if whole else None
 
 
 def _spelled(cells: pl.Series, order: str | None, zone: str) -> pl.Series:
@@ -70,6 +86,8 @@ def _spelled(cells: pl.Series, order: str | None, zone: str) -> pl.Series:
 
 def _in_utc(local: pl.Expr, zone: str) -> pl.Expr:
     """A clock time that happens twice is the first; one that the clocks skip is an hour on."""
+    if zone == "UTC":
+        return local.dt.replace_time_zone(zone)
     exact, later = (
         time.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
         for time in (local, local + pl.duration(hours=1))

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import datetime as dt
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from truelift.ads.events import AT, KIND, START, VALUE, Clock, key_columns, read_assignments, read_events
-from truelift.campaigns.arms import arm_keys, find_arms
-from truelift.campaigns.roles import Roles
+from truelift.campaigns.arms import Arms
 from truelift.display import Block, Shown, percent
+from truelift.events.assignments import Sends, read_people, with_customers
+from truelift.events.clock import DAY, Clock, column_or_date, span_of
+from truelift.events.history import History, Offers
+from truelift.events.reading import KINDS, read_events
+from truelift.events.windows import Did, Windows
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, refuse_overwrite
-from truelift.spelling import values
+from truelift.spelling import ages
 from truelift.spelling.values import Reading
-from truelift.tables.shards import ROW
+from truelift.tables.shards import ROW, LocalShards
 from truelift.tables.table import Source, open_table
 from truelift.tables.writing import write_table
 
-_UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes"}
+_MEASURED = ("engaged", "converted", "revenue", "converted_later", "revenue_later")
 # The ad paper's observable groups: by `engaged` and `bought` if sent the offer, and by `bought` if not.
 _SENT_GROUPS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D+E": (1, 1)}
 _CONTROL_GROUPS = {"B+E": 1, "A+C+D": 0}
@@ -33,8 +37,11 @@ _CONTROL_GROUPS = {"B+E": 1, "A+C+D": 0}
 class Prepared(Shown):
     """A log with the assignment's columns, `engaged`, `converted` and, with values, `revenue`.
 
+    Where the events run well past the window it also has `converted_later` and `revenue_later`, by which a
+    fit sees whether purchases were only brought forward.
+
     Attributes:
-        frame: The log, as a polars table.
+        rows: The log, as a stream.
         counts: What became of the assignments and the events.
         groups: For each offer, the rows in each of the ad paper's observable groups.
         kind: Turns `frame` into the caller's kind of table, as `log` does.
@@ -48,11 +55,23 @@ class Prepared(Shown):
         {'ad': {'A': 0, 'B': 1, 'C': 0, 'D+E': 0, 'B+E': 0, 'A+C+D': 1}}
     """
 
-    frame: pl.DataFrame
+    rows: LocalShards
     counts: dict[str, int]
     groups: dict[str, dict[str, int]]
     kind: Callable[..., Any]
     inputs: list[Path]
+
+    def __len__(self) -> int:
+        return (
+            self.counts["assignments"]
+            - self.counts["repeated_assignments"]
+            - self.counts["windows_still_open"]
+        )
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """The log, as a polars table."""
+        return self.rows.collect()
 
     @property
     def log(self) -> Any:
@@ -62,7 +81,7 @@ class Prepared(Shown):
     def save(self, path: PathLike) -> None:
         """Write the log, in the format that the extension of `path` names."""
         refuse_overwrite([path], self.inputs)
-        write_table([self.frame], path)
+        write_table(self.rows, path)
 
     def free_rider_share(self, offer: str) -> float | None:
         """`E / (D + E)` from the arms' rates, which holds for a random split of any sizes."""
@@ -73,7 +92,7 @@ class Prepared(Shown):
 
     def to_dict(self) -> dict[str, Any]:
         groups = {o: n | {"free_rider_share": self.free_rider_share(o)} for o, n in self.groups.items()}
-        return {"rows": len(self.frame), "counts": self.counts, "groups": groups}
+        return {"rows": len(self), "counts": self.counts, "groups": groups}
 
     def blocks(self) -> list[Block]:
         rows = []
@@ -88,7 +107,7 @@ class Prepared(Shown):
         )
         counts = [(fate.replace("_", " "), f"{n:,}") for fate, n in self.counts.items()]
         return [
-            Block(f"A log of {counted(len(self.frame))}", rows=counts),
+            Block(f"A log of {counted(len(self))}", rows=counts),
             Block("Observable groups", ("offer", *_SENT_GROUPS, *_CONTROL_GROUPS, "E/(D+E)"), rows, key),
         ]
 
@@ -110,6 +129,12 @@ def prepare(
     engagement: str | None = None,
     timezone: str | None = None,
     until: str | dt.datetime | None = None,
+    follow_up: str | dt.timedelta | None = None,
+    customers: Source | None = None,
+    features: bool = False,
+    discount: str | None = None,
+    category: str | None = None,
+    remeasure: bool = False,
     reading: Reading | None = None,
 ) -> Prepared:
     """Attribute events to assignments. Every row, treated or not, gets the same window from its assignment.
@@ -119,7 +144,7 @@ def prepare(
         events: One table, or a table for each of `exposure`, `click`, `redemption` and `conversion`.
         id: The person, in every table.
         treatment: The arm, in the assignments.
-        assigned_at: When the row was assigned.
+        assigned_at: When the row was assigned: a column, or one date for all.
         time: When an event happened.
         window: How long events count for, such as `7d`, `36h` or `2w`.
         event: The kind of event, where they are in one table.
@@ -131,6 +156,12 @@ def prepare(
             redemption if there are any, and otherwise a click. Only a redemption may follow the conversion.
         timezone: The zone of times that state none.
         until: When the events were exported. By default, at the last of them.
+        follow_up: How long after the assignment conversions are followed. By default up to six windows.
+        customers: One row for each person, whose columns are joined on.
+        features: Add those of `features`, from the table that has the conversions and from the assignments.
+        discount: For those, a conversion's discount.
+        category: For those, its kind.
+        remeasure: The assignments are an earlier log, whose outcomes are to be worked out again.
         reading: Settles what a file leaves ambiguous.
 
     Returns:
@@ -143,53 +174,107 @@ def prepare(
         >>> tl.prepare(sends, {"conversion": orders}, window="7d", **roles).log["converted"].to_list()
         [1, 0]
     """
-    span, clock, keys = _span(window), Clock(timezone), [id, *([item] if item else [])]
+    span, clock, keys = span_of(window, "--window"), Clock(timezone), [id, *([item] if item else [])]
     if engagement not in (None, "click", "redemption", "exposure"):
         raise InputError(f"--engagement must be click, redemption or exposure here; got {engagement!r}.")
-    table = open_table(assignments, [*keys, treatment, assigned_at], reading)
-    happened, paths = read_events(events, keys, time, event, value, labels or {}, clock, reading)
-    engagement = _engaging_kind(engagement, set(happened[KIND].drop_nulls().unique()))
-    assigned = read_assignments(table, keys, treatment, assigned_at, clock)
-    end = happened[AT].max() if until is None else clock.read(pl.Series("--until", [until]), table.reading)[0]
-    clock.check()
-    if happened.select(pl.col(AT).max() + span < end).item():
+    if (discount or category) and not features:
+        raise InputError("--discount and --category are for the columns that --features adds. Give that too.")
+    assigned_at = column_or_date(assigned_at)
+    roles = [*keys, treatment, *ages.as_of_columns(assigned_at)]
+    table = open_table(assignments, roles, reading)
+    happened = read_events(events, keys, time, event, value, labels or {}, clock, reading)
+    engagement = _engaging_kind(engagement, happened.kinds)
+    written = [name for name in _MEASURED if value or "revenue" not in name]
+    if not remeasure and (clash := [name for name in written if table.has(name)]):
+        raise InputError(
+            f"{table.name} already has a column {quoted(clash)}. Rename it or, to bring an earlier log's "
+            "outcomes up to date, give --remeasure."
+        )
+    rows = read_people(table, roles, without=written)
+    end = (
+        happened.last
+        if until is None
+        else int(clock.read(pl.Series("--until", [until]), table.reading).dt.epoch("us")[0])
+    )
+    if happened.last + span < end:
         notice("--until is over a window later than the last event. If the export ended then, leave it out.")
 
-    on, counts = key_columns(keys), {"assignments": len(assigned)}
-    assigned = _first_assignments(assigned, on, treatment, span)
-    closed = assigned.filter(pl.col(START) + span <= end)
-    counts["repeated_assignments"] = counts["assignments"] - len(assigned)
-    counts["windows_still_open"] = len(assigned) - len(closed)
-    if closed.is_empty():
+    sends = Sends.read(rows, table, keys, treatment, assigned_at, control, span, clock)
+    clock.check()
+    longer = None if follow_up is None else span_of(follow_up, "--follow-up")
+    windows = Windows.of(sends.rows, sends.arm, span, end, longer)
+    if not windows.closed.any():
         raise InputError(
-            f"No window of {window} had closed by {end!s}. Shorten --window, or give the export's time as "
-            "--until."
+            f"No window of {window} had closed by {dt.datetime.fromtimestamp(end / 1e6, dt.UTC)}. Shorten "
+            "--window, or give the export's time as --until."
         )
-    inside = _attribute(happened, assigned, closed, on, span, counts)
-
-    def of_kind(kind: str, column: str = AT) -> pl.Expr:
-        return pl.col(column).filter(pl.col(KIND) == kind)
-
-    did = inside.group_by(ROW).agg(
-        __first=of_kind(engagement).min(),
-        __last=of_kind("conversion").max(),
-        __seen=of_kind("exposure").len() > 0,
-        __revenue=of_kind("conversion", VALUE).sum(),
+    did, fates = windows.attribute(happened.rows, list(KINDS).index(engagement))
+    counts = {
+        "assignments": sends.assignments,
+        "repeated_assignments": sends.assignments - len(sends.rows),
+        "windows_still_open": int(np.count_nonzero(~windows.closed)),
+        **({"windows_that_overlap": windows.overlapping} if windows.overlapping else {}),
+        **fates,
+    }
+    if not counts["events_used"]:
+        raise InputError(
+            f"No event falls in any window: {counts}. Check that the tables write ids and times alike."
+        )
+    results = _results(windows, did, engagement, counts).with_columns(
+        pl.Series(ROW, sends.place[windows.closed])
     )
-    rows = closed.join(did, ROW, "left").sort(ROW)
+    groups, paths = _groups(results, sends.arms, counts), [*table.paths, *happened.paths]
+    results = results.select(ROW, *(name for name in written if name in results.columns)).sort(ROW)
+
+    def timed(frame: pl.DataFrame) -> pl.DataFrame:
+        names = ages.as_of_columns(assigned_at)
+        return frame.with_columns(clock.as_written(frame[name], table.reading) for name in names)
+
+    log = rows
+    if customers is not None:
+        people = open_table(customers, [id], reading)
+        log, paths = with_customers(log, people, id), [*paths, *people.paths]
+    if features:
+        offers = Offers.read(table, id, assigned_at, treatment, control, window, clock)
+        history = History(happened.main, id, time, clock, value, discount, category, offers=offers)
+        log = history.added_to(
+            log.map(lambda frame: _beside(frame, results[[ROW]])), table.name, assigned_at, table.reading
+        ).keep()
+    return Prepared(
+        log.map(timed).map(lambda frame: _beside(frame, results).drop(ROW)), counts, groups, table.kind, paths
+    )
+
+
+def _beside(frame: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
+    """The rows that have results, with them. Both are in the order of `ROW`."""
+    first, last = results[ROW].search_sorted(frame[ROW][[0, -1]]) if len(frame) else (0, 0)
+    return frame.join(results[first : last + 1], ROW, maintain_order="left")
+
+
+def _results(windows: Windows, did: Did, engagement: str, counts: dict[str, int]) -> pl.DataFrame:
+    """The arm and the outcomes of each row whose window has closed."""
     # A till often stamps a redemption just after its order, whereas a click cannot cause an earlier one.
-    late = (pl.col("__first") > pl.col("__last")).fill_null(False) & (engagement != "redemption")
-    converted = pl.col("__last").is_not_null()
-    _check_order(rows.drop_nulls("__first").select(late=late, converted=converted), engagement)
-    engaged = pl.col("__first").is_not_null() & ~late
-    results = {"engaged": engaged.cast(pl.Int8), "converted": converted.cast(pl.Int8)}
-    results |= {"revenue": pl.col("__revenue").fill_null(0)} if value else {}
-    if clash := [name for name in results if table.has(name)]:
-        raise InputError(f"{table.name} already has a column {quoted(clash)}. Rename it.")
-    log = rows.select(pl.exclude("^__.*$"), **results)
-    counts["rows_exposed"] = int(rows["__seen"].sum())
-    counts["engaged_only_after_converting"] = rows.select(late.sum()).item()
-    return Prepared(log, counts, _groups(log, treatment, control, counts), table.kind, [*table.paths, *paths])
+    late = (
+        did.engaged & did.converted & (did.first_engaged > did.last_converted) & (engagement != "redemption")
+    )
+    engaged = did.engaged & windows.closed
+    _check_order(pl.DataFrame({"late": late[engaged], "converted": did.converted[engaged]}), engagement)
+    counts["rows_exposed"] = int(np.count_nonzero(did.exposed & windows.closed))
+    counts["engaged_only_after_converting"] = int(np.count_nonzero(late & windows.closed))
+    results = pl.DataFrame({"arm": windows.arm, "engaged": engaged & ~late, "converted": did.converted})
+    results = results.cast(pl.Int8).with_columns(revenue=did.revenue)
+    if windows.follow_up > windows.span:
+        followed = pl.when(pl.Series(windows.followed))
+        results = results.with_columns(
+            converted_later=followed.then(pl.Series(np.bitwise_count(did.later_windows)).cast(pl.Int8)),
+            revenue_later=followed.then(pl.Series(did.later_revenue)),
+        )
+        counts["rows_followed_up"] = int(np.count_nonzero(windows.followed))
+        notice(
+            f"Conversions are followed for {windows.follow_up / DAY:.3g} days from the send. A fit reads "
+            "'converted_later' by itself, and plans on what lasts if the effect fades."
+        )
+    return results.filter(windows.closed)
 
 
 def _engaging_kind(chosen: str | None, kinds: set[str]) -> str:
@@ -222,68 +307,8 @@ def _check_order(engaged: pl.DataFrame, kind: str) -> None:
         )
 
 
-def _span(window: str | dt.timedelta) -> dt.timedelta:
-    found = re.fullmatch(
-        r"(\d{1,5}(?:\.\d+)?)\s*(w|d|h|m)(?:eeks?|ays?|ours?|in|inutes?)?", str(window).strip().lower()
-    )
-    span = dt.timedelta(**{_UNITS[found[2]]: float(found[1])}) if found else window
-    if not isinstance(span, dt.timedelta) or span <= dt.timedelta():
-        raise InputError(f"--window must be a length of time, such as 7d, 36h or 2w; got {window!r}.")
-    return span
-
-
-def _first_assignments(
-    assigned: pl.DataFrame, on: list[str], treatment: str, span: dt.timedelta
-) -> pl.DataFrame:
-    """An assignment within a window of the person's one before is not a new row."""
-    arms = assigned[*on, START].with_columns(arm=arm_keys(assigned[treatment])).unique()
-    if len(both := arms.filter(pl.struct(*on, START).is_duplicated())):
-        raise InputError(
-            f"{quoted(both[on[0]].unique().sort())} went into two arms at the same time. Keep the true one."
-        )
-    gap = pl.col(START).diff().over(on)
-    return assigned.sort(START, ROW).filter(gap.is_null() | (gap >= span))
-
-
-def _attribute(
-    happened: pl.DataFrame,
-    assigned: pl.DataFrame,
-    closed: pl.DataFrame,
-    on: list[str],
-    span: dt.timedelta,
-    counts: dict[str, int],
-) -> pl.DataFrame:
-    """The events inside a closed window, each with its assignment's `ROW`. The others are counted."""
-    counts["events"] = len(inside := happened)
-
-    def narrow(fate: str, remaining: pl.DataFrame) -> pl.DataFrame:
-        counts[f"events_{fate}"] = len(inside) - len(remaining)
-        return remaining
-
-    inside = narrow("of_other_kinds", inside.drop_nulls(KIND))
-    inside = narrow("duplicated", inside.unique())
-    inside = narrow("of_unassigned_ids", inside.join(assigned[on], on, "semi"))
-    matched = inside.sort(AT).join_asof(
-        assigned[*on, START, ROW], left_on=AT, right_on=START, by=on, check_sortedness=False
-    )
-    inside = narrow("before_assignment", matched.drop_nulls(ROW))
-    inside = narrow("after_the_window", inside.filter(pl.col(AT) < pl.col(START) + span))
-    inside = narrow("in_open_windows", inside.join(closed[[ROW]], ROW, "semi"))
-    counts["events_used"] = len(inside)
-    if inside.is_empty():
-        raise InputError(
-            f"No event falls in any window: {counts}. Check that the tables write ids and times alike."
-        )
-    return inside
-
-
-def _groups(
-    log: pl.DataFrame, treatment: str, control: object, counts: dict[str, int]
-) -> dict[str, dict[str, int]]:
-    cells = log.group_by("engaged", label=values.text(log[treatment]), bought="converted").agg(rows=pl.len())
-    roles = Roles(treatment=treatment, outcome="converted", control=None if control is None else str(control))
-    arms = find_arms(cells, roles)
-    cells = cells.with_columns(arm=arms.numbers(cells["label"]))
+def _groups(results: pl.DataFrame, arms: Arms, counts: dict[str, int]) -> dict[str, dict[str, int]]:
+    cells = results.group_by("arm", "engaged", bought="converted").agg(rows=pl.len())
 
     def count(**conditions: int) -> int:
         return int(cells.filter(**conditions)["rows"].sum())

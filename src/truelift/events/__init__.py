@@ -1,0 +1,1 @@
+"""From timestamped events to a campaign log, and to features."""
