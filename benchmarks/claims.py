@@ -68,7 +68,7 @@ def against_truth(summary: Summary, truth: Truth, terms: Terms) -> dict[str, Any
     harm, harm_covered, harm_over_limit = None if truth.harm is None else truth.harm[chosen].sum(), None, None
     for name, held_out in summary.evaluation.guardrails.items() if plan.sent else ():
         harm_covered = held_out.low <= harm / summary.scale <= held_out.high
-        if plan.policy.rule.valuation.guardrail_prices.get(name):
+        if name in terms.budget.guardrail_limits and plan.policy.rule.valuation.prices.by_total[-1]:
             harm_over_limit = harm / terms.budget.guardrail_limits[name]
     return {
         "harm_covered": harm_covered,

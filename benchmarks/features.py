@@ -8,6 +8,7 @@ import datetime as dt
 import tempfile
 import time
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
@@ -26,10 +27,7 @@ def query(table: Path, events: Path, id: str, at: str, value: str) -> str:
     for name, total in {"events": f"count(e.{at})", "value": f"sum(e.{value})"}.items():
         within = {d: f"coalesce({total} FILTER (e.{at} >= t.as_of - INTERVAL {d} DAY), 0)" for d in WINDOWS}
         sums += [f"{within[days]} AS {name}_{days}d" for days in WINDOWS]
-        sums += [
-            f"{within[a]} - {within[b]} * {a} / {b} AS {name}_trend_{a}d"
-            for a, b in zip(WINDOWS, WINDOWS[1:], strict=False)
-        ]
+        sums += [f"{within[a]} - {within[b]} * {a} / {b} AS {name}_trend_{a}d" for a, b in pairwise(WINDOWS)]
     return f"""
         SELECT t.place, t.{id}, t.as_of, count(e.{at}) AS events,
             epoch(t.as_of - max(e.{at})) / 86400 AS days_since_last_event,

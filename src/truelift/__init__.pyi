@@ -32,7 +32,7 @@ from .models.fitting import fit as fit
 from .models.learners import NCF as NCF
 from .models.model import Model as Model, load as load
 from .models.neural.methods import CFMTL as CFMTL, GCI as GCI
-from .policy.allocation import allocate as allocate
+from .policy.anyones import allocate as allocate
 from .policy.budget import Budget as Budget
 from .policy.live import Decision as Decision, Policy as Policy, load_policy as load_policy
 from .policy.pairs import plan_pairs as plan_pairs

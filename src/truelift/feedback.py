@@ -25,7 +25,20 @@ _RENAMED = {"offer": "offers", "label": "labels", "budget": "share", "score": "s
 _RENAMED |= {"guardrail": "guardrails", "guardrail-cost": "guardrail_costs", "limit": "guardrail_limits"}
 _HOMES = dict.fromkeys(("encoding", "separator", "decimal", "date_order", "sheet"), "Reading")
 _HOMES |= dict.fromkeys(
-    ("share", "spend", "per_user", "min_roi", "overspend_risk", "guardrail_limits"), "Budget"
+    (
+        "share",
+        "spend",
+        "per_user",
+        "min_roi",
+        "overspend_risk",
+        "guardrail_limits",
+        "cap",
+        "min_sends",
+        "spend_by",
+        "exclude",
+        "eligible",
+    ),
+    "Budget",
 )
 _CHOICES = "min|max|learn|dmy|mdy|today|click|redemption|exposure|count|amount|COLUMN"
 _QUOTED = r"(?<!\w)(?:'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\")(?!\w)"

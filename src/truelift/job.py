@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from truelift.campaigns.campaign import Campaign, declared
 from truelift.display import Block, Blocks, Shown
 from truelift.economics import Incentive
 from truelift.evaluation.lists import evaluator_of, with_bill
-from truelift.evaluation.matching import matched, repriced
+from truelift.evaluation.matching import constrained, matched, repriced
 from truelift.evaluation.profit import evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.feedback import InputError, listening
@@ -127,7 +128,9 @@ def run(
         if audience is not None:
             table = open_table(audience, [*campaign.features, *roles.identifiers], campaign.table.given)
             table.find([*roles.named_features, *incentive.columns], ", which the plan needs")
-        job = Job.fitted(campaign, incentive, table, chosen, seed)
+        limited_by = budget.columns if budget else []
+        (table or campaign.table).find(limited_by, " to read a limit from")
+        job = Job.fitted(campaign, incentive, table, chosen, seed, [*filter(campaign.table.has, limited_by)])
         summary = job.conclude(incentive, budget, holdout, explore, audience_as_of, accept_shift)
         summary = replace(summary, notices=notices, currency=currency)
         assert summary.plan is not None
@@ -145,9 +148,15 @@ class Job:
 
     @classmethod
     def fitted(
-        cls, campaign: Campaign, incentive: Incentive, audience: Table | None, method: Method, seed: int
+        cls,
+        campaign: Campaign,
+        incentive: Incentive,
+        audience: Table | None,
+        method: Method,
+        seed: int,
+        carry: Sequence[str] = (),
     ) -> Job:
-        study = Study.of(campaign, seed, audience.columns if audience else None, incentive)
+        study = Study.of(campaign, seed, audience.columns if audience else None, incentive, carry)
         return cls(study, method.fit_study(study), audience)
 
     def conclude(
@@ -165,7 +174,7 @@ class Job:
         rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
         log = ScoredLog.of(self.model, self.study, valuation)
         if self.audience:
-            table = open_audience(model, self.audience, incentive.columns, None)
+            table = open_audience(model, self.audience, valuation.columns, None)
             audience = Audience.of(model, table, valuation, accept_shift=accept_shift)
         else:
             audience = Audience(campaign.table, log.shards.in_order(), campaign.people, pl.DataFrame())
@@ -174,5 +183,6 @@ class Job:
         if self.audience:
             reading, sent = audience.table.reading, plan.sent / plan.rows
             check_strangers(model, audience.sample, reading, valuation, sent, accept_shift)
-            log = matched(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
+            log = constrained(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
+            log = matched(log, valuation, model, audience)
         return Summary(with_bill(evaluation_of(*evaluator_of(log, plan)), plan), [], plan)

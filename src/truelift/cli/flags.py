@@ -95,12 +95,12 @@ def per_offer(texts: Texts, name: str, *, shares: bool = False) -> Any:
     return found.get("", found or None)
 
 
-def per_guardrail(texts: Texts, name: str) -> dict[str, float]:
+def by_name(texts: Texts, name: str, noun: str = "COL") -> dict[str, float]:
     pairs = [text.rpartition("=") for text in texts or ()]
-    columns = {column.strip() for column, _, amount in pairs if column and "%" not in amount}
-    if len(columns) < len(pairs):
-        raise InputError(f"Give {name} as COL=NUMBER, once for each guardrail. It is not a share.")
-    return {column.strip(): number(amount, name) for column, _, amount in pairs}
+    named = {key.strip() for key, equals, amount in pairs if equals and "%" not in amount}
+    if len(named) < len(pairs):
+        raise InputError(f"Give {name} as {noun}=NUMBER, once for each. It is not a share.")
+    return {key.strip(): number(amount, name) for key, _, amount in pairs}
 
 
 @dataclass
@@ -232,7 +232,7 @@ class MoneyFlags:
             cost=per_offer(self.cost, "--cost"),
             send_cost=per_offer(self.send_cost, "--send-cost") or 0.0,
             dose_cost=None if self.dose_cost is None else number_or_column(self.dose_cost),
-            guardrail_costs=per_guardrail(self.guardrail_cost, "--guardrail-cost"),
+            guardrail_costs=by_name(self.guardrail_cost, "--guardrail-cost"),
             **conditions,
         )
 
@@ -246,18 +246,36 @@ class TermsFlags:
 
     money: MoneyFlags
     budget: Annotated[str | None, flag("30%|5000", "At most this share, or this many, of the rows.")] = None
-    spend: Annotated[str | None, flag("AMOUNT", "At most this much expected spend.")] = None
+    spend: Annotated[
+        Texts, flag("[VALUE=]AMOUNT", "At most this much expected spend: in all, or in a group.")
+    ] = None
+    spend_by: Annotated[str | None, flag("COL", "The groups that --spend VALUE=AMOUNT names.")] = None
     per_user: Annotated[int | None, flag("N", "At most this many offers to one user.")] = None
     min_roi: Annotated[str | None, flag("NUMBER", "The least profit over spend of any send.")] = None
     overspend_risk: Annotated[str | None, flag("5%", "Hold the chance of exceeding --spend to this.")] = None
     limit: Annotated[Texts, flag("COL=N", "At most this many extra of a guardrail, in all.")] = None
+    cap: Annotated[Texts, flag("ARM=N", "At most this many sends of an offer.")] = None
+    min_sends: Annotated[str | None, flag("N", "At least this many sends.")] = None
+    exclude: Annotated[Texts, flag("COL", "Yes on the rows that get nothing, not even by exploration.")] = (
+        None
+    )
+    eligible: Annotated[Texts, flag("ARM=COL", "Yes on the rows that may get that offer.")] = None
     offer: Offers = None
 
     def parsed(self) -> "tuple[Incentive, tl.Budget]":
         incentive = self.money.parsed()
-        if "%" in (self.spend or ""):
-            raise InputError("--spend is an amount of money. For a share of the rows, use --budget.")
-        limits = numbers(spend=self.spend, min_roi=self.min_roi, overspend_risk=self.overspend_risk)
+        totals = [text for text in self.spend or () if "=" not in text]
+        if "%" in "".join(totals) + (self.min_sends or ""):
+            raise InputError(
+                "--spend is an amount of money, and --min-sends a count. For a share of the rows, use "
+                "--budget."
+            )
+        limits = numbers(
+            spend=totals[-1] if totals else None,
+            min_sends=self.min_sends,
+            min_roi=self.min_roi,
+            overspend_risk=self.overspend_risk,
+        )
         if self.budget is not None:
             size, is_share = number(self.budget, "--budget"), "%" in self.budget
             if not is_share and "." in self.budget and size <= 1:
@@ -266,8 +284,17 @@ class TermsFlags:
                     f"{100 * size:g}% for the share, or a whole number for the count."
                 )
             limits["share" if is_share else "count"] = size
-        limits |= {"offers": self.offer or (), "guardrail_limits": per_guardrail(self.limit, "--limit")}
-        return incentive, tl.Budget(**limits, per_user=self.per_user)
+        limits |= {"offers": self.offer or (), "guardrail_limits": by_name(self.limit, "--limit")}
+        limits["group_spend"] = by_name(
+            [text for text in self.spend or () if "=" in text], "--spend", "VALUE"
+        )
+        limits |= {"cap": by_name(self.cap, "--cap", "ARM"), "exclude": names(*self.exclude or ())}
+        eligible = dict(text.partition("=")[::2] for text in self.eligible or ())
+        if len(eligible) < len(self.eligible or ()) or not all(eligible.values()):
+            raise InputError("Give --eligible as ARM=COL, at most once for each offer.")
+        return incentive, tl.Budget(
+            **limits, eligible=eligible, spend_by=self.spend_by, per_user=self.per_user
+        )
 
 
 @dataclass(kw_only=True)

@@ -210,7 +210,7 @@ def diagnostics_of(evaluation: Evaluation) -> Diagnostics:
     """They describe the log as it is, whatever audience the evaluation was for."""
     log, valuation = evaluation.evaluator.log.with_overlap, evaluation.evaluator.valuation
     budget = valuation.budget
-    unlimited = Evaluator(log, replace(valuation, budget=Budget(), guardrail_prices={}), Limits())
+    unlimited = Evaluator(log, replace(valuation, budget=Budget(), prices=None), Limits())
     if log is evaluation.evaluator.log and not (
         budget.on_money or budget.per_user or budget.guardrail_limits
     ):

@@ -119,6 +119,11 @@ def compare(
         raise InputError(
             "Another tool's ranking cannot keep a --limit. Give a --guardrail-cost in its place."
         )
+    if budget and budget.constraints:
+        raise InputError(
+            f"Another tool's ranking cannot keep {budget.constraints[0]}. Compare without it, or on just the "
+            "rows that may get an offer."
+        )
     model, study = fit_aside(campaign.without(columns), model, Auto(), seed, incentive, columns)
     valuation = Valuation.of(model, incentive, budget, seed)
     evaluator = Evaluator.of(ScoredLog.of(model, study, valuation), valuation)

@@ -183,7 +183,7 @@ class Evaluator:
         budget, limits = valuation.budget, valuation.budget.limits(log.campaign.people)
         if plan:
             valuation, limits = plan.policy.rule.valuation, plan.limits
-        elif budget.on_money or budget.guardrail_limits:
+        elif budget.on_money or limits.many:
             rule = Rule(valuation, log.model.ranking)
             calibration = calibrated(log.model, rule, log.shards, log.campaign.people, log.reading)
             valuation, limits = calibration.rule.valuation, calibration.limits

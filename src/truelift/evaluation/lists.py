@@ -32,7 +32,9 @@ def evaluator_of(log: ScoredLog, plan: Plan, beside: Evaluator | None = None) ->
         return evaluator, None
     in_log = np.average(evaluator.offer > 0, weights=log.sample.people)
     planned = (plan.sent - plan.explored) / plan.rows / in_log if in_log else 1.0
-    return evaluator, Mix(planned, plan.explored / plan.rows, rule.cutoff.binds, plan.sent / plan.rows)
+    return evaluator, Mix(
+        planned, plan.explored / plan.rows, rule.cutoff.binds or rule.valuation.binds, plan.sent / plan.rows
+    )
 
 
 def with_bill(evaluation: Evaluation, plan: Plan) -> Evaluation:

@@ -13,6 +13,7 @@ from truelift.arrays import Array
 from truelift.campaigns.observing import KEY, WEIGHT
 from truelift.display import figure
 from truelift.encoding.features import Features
+from truelift.encoding.rows import FOLD
 from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice
@@ -20,13 +21,14 @@ from truelift.hashing import uniform
 from truelift.models.model import Model
 from truelift.policy.audience import Audience
 from truelift.policy.candidates import of_offer
-from truelift.policy.valuation import Valuation, amounts
+from truelift.policy.valuation import Valuation, amounts, unpack_means
 from truelift.tables.shards import unpack
 
 _PROFIT_CUTS = np.array([0.05, 0.2, 0.4, 0.6, 0.75, 0.85, 0.92, 0.97])
 _SPEND_CUTS = np.array([0.35, 0.65, 0.88])
 _GROUPS = (len(_PROFIT_CUTS) + 1) * (len(_SPEND_CUTS) + 1)
 _MOST_CHANGE = 5  # An amount that changes by more is likelier to be in other units.
+_NEIGHBOURS = 10
 _LEAST_ROWS = 300  # Of a fold. Fewer cannot fill the groups.
 
 
@@ -89,6 +91,55 @@ def repriced(log: ScoredLog, valuation: Valuation, audience: Audience, accept_sh
         return frame
 
     return replace(log, shards=log.shards.map(reprice)) if changes else log
+
+
+def constrained(log: ScoredLog, valuation: Valuation, model: Model, audience: Audience) -> ScoredLog:
+    """The log with the audience's exclusions, eligibility and groups.
+
+    Each row takes those of someone in the audience whom its fold's fit expects about as much of, unless the
+    log has such columns of its own in much the same proportions.
+    """
+    names, some = valuation.budget.columns, audience.sample
+    if not names or _has_alike(log.sample.frame, some, valuation):
+        return log
+    accounts, reading = valuation.accounts, log.reading
+    theirs = amounts(some, valuation.incentive, audience.table.reading)
+    profits = [_best(accounts.money(means, theirs))[0] for means in model.by_fit(Features.of(some))]
+    orders, donors = [profit.argsort(kind="stable") for profit in profits], some[names]
+
+    def borrow(frame: pl.DataFrame) -> pl.DataFrame:
+        profit = _best(accounts.money(unpack_means(frame), amounts(frame, valuation.incentive, reading)))[0]
+        draws, donor = uniform(unpack(frame, KEY), 0, "donor"), np.zeros(len(frame), int)
+        for fold, order in enumerate(orders):
+            members = unpack(frame, FOLD) == fold
+            low, high = (
+                profits[fold][order].searchsorted(profit[members], side) for side in ("left", "right")
+            )
+            low, high = (low - _NEIGHBOURS).clip(min=0), (high + _NEIGHBOURS).clip(max=len(order))
+            donor[members] = order[(low + draws[members] * (high - low)).astype(int)]
+        return frame.with_columns(donors[donor])
+
+    return replace(log, shards=log.shards.map(borrow).keep())
+
+
+def _has_alike(log: pl.DataFrame, audience: pl.DataFrame, valuation: Valuation) -> bool:
+    constraints = valuation.constraints
+
+    def shares(frame: pl.DataFrame) -> Array:
+        group = constraints.group(frame.get_column)
+        allowed = np.asarray(constraints.allowed(frame.get_column, group, len(frame))).mean(axis=0)
+        sizes = (
+            np.zeros(0)
+            if group is None
+            else np.bincount(group + 1, minlength=1 + len(valuation.budget.group_spend))
+        )
+        return np.r_[allowed, np.divide(sizes, len(frame))]
+
+    if not set(valuation.budget.columns) <= set(log.columns):
+        return False
+    return bool(
+        abs(shares(log) - shares(audience)).max() < 0.02 + 1.5 / np.sqrt(min(len(log), len(audience)))
+    )
 
 
 def _counts(group: Array, people: Array) -> Array:

@@ -212,7 +212,11 @@ def evaluate(
         0.05
     """
     valuation = Valuation.of(model, incentive, budget, seed)
-    log = ScoredLog.of(model, Study.for_model(model, campaign, reading, incentive), valuation)
+    log = ScoredLog.of(
+        model, Study.for_model(model, campaign, reading, incentive, valuation.budget.columns), valuation
+    )
+    if by := valuation.budget.spend_by:
+        valuation.constraints.check_groups(log.sample.frame[by].unique())
     return evaluation_of(Evaluator.of(log, valuation))
 
 
@@ -261,7 +265,9 @@ def at_other_budgets(
 
 
 def _own_mix(evaluator: Evaluator) -> Mix:
-    return Mix(1.0, 0.0, all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs))
+    return Mix(
+        1.0, 0.0, evaluator.valuation.binds or all(cutoff.binds for cutoff in evaluator.cutoffs.cutoffs)
+    )
 
 
 def _of_the_plan(evaluator: Evaluator, contest: Contest, moments: Moments) -> dict[str, Any]:

@@ -12,19 +12,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from truelift.arrays import Array
 from truelift.encoding.rows import PERSON
-from truelift.feedback import InputError
-from truelift.hashing import hash_text, uniform
+from truelift.hashing import uniform
 from truelift.policy import selection
-from truelift.policy.budget import Budget, Limits
-from truelift.policy.candidates import Candidates, Usage, eligible, offer_type, untied
+from truelift.policy.budget import Limits
+from truelift.policy.candidates import Candidates, Usage
 from truelift.policy.selection import first_left_out, worths
-from truelift.spelling import values
-from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, unpack
-from truelift.tables.table import Source
+from truelift.tables.shards import ROW, LocalShards, Shards, unpack
 
 _SAMPLE_ROWS, _MARGIN = 40_000, 1.05
 
@@ -198,60 +194,3 @@ class _Search:
         left = self.shards.map(lambda frame: frame.filter(split(frame)[0]))
         left = LocalShards.of(left.collect()) if rows <= selection.FEW else left.keep()
         return _Search(left, self.limits, self.used + Usage(sends, spend), rows)
-
-
-def allocate(
-    profit: ArrayLike,
-    budget: Budget,
-    *,
-    spend: ArrayLike | None = None,
-    user: Source = None,
-    seed: int = 0,
-) -> Array:
-    """The most profitable sends within a budget, from anyone's scores.
-
-    Args:
-        profit: The expected profit of each send, shaped (rows,) or (rows, offers).
-        budget: The limits.
-        spend: The expected spend of each send, in the same shape.
-        user: Each row's user, for `per_user`.
-        seed: Breaks ties.
-
-    Returns:
-        Each row's offer, numbered from 1, or 0 for no send.
-
-    Examples:
-        >>> tl.allocate([3.0, -1.0, 2.0, 0.5], tl.Budget(count=2)).tolist()
-        [1, 0, 1, 0]
-    """
-    if (spend is None and budget.on_money) or (user is None and budget.per_user):
-        raise InputError("Give spend= for a limit on money, and user= for a limit for each user.")
-    if budget.overspend_risk:
-        raise InputError("overspend_risk needs a model's chances. Use plan, or leave it out.")
-    profits = np.asarray(profit, float)
-    spends = np.zeros_like(profits) if spend is None else np.asarray(spend, float)
-    if (
-        spends.shape != profits.shape
-        or not (np.isfinite(profits).all() and np.isfinite(spends).all())
-        or (spends < 0).any()
-    ):
-        raise InputError("Give profit and spend in one shape, with no gaps and no negative spend.")
-    if profits.ndim == 1:
-        profits, spends = profits[:, None], spends[:, None]
-    users = hash_text(values.text(pl.Series(user))) if budget.per_user else None
-
-    def candidates(start: int) -> pl.DataFrame:
-        part = slice(start, start + size)
-        rows = np.arange(len(profits[part])) + start
-        gain = eligible(untied(profits[part], rows, seed), profits[part], spends[part], budget)
-        return Candidates(gain.T, spends[part].T, rows, None if users is None else users[part]).frame()
-
-    size = batch_rows(100)
-    frames = [candidates(start) for start in range(0, max(len(profits), 1), size)]
-    shards = LocalShards(lambda: frames)
-    shards = shards.regroup(PERSON) if budget.per_user else shards
-    cutoff = solve(shards, budget.limits(len(profits)))
-    chosen = np.zeros(len(profits), offer_type(profits.shape[1]))
-    for sends in map(Candidates.of, shards):
-        chosen[sends.row] = cutoff.decide(sends, budget.per_user)
-    return chosen

@@ -37,7 +37,7 @@ def open_audience(model: Model, audience: Source, columns: Collection[str], read
             f"{table.name} has no column {encoder.as_of!r}, from which ages are counted. Add it, or give "
             "the audience's own date or column as --as-of."
         )
-    table.find(columns, " to read an amount from")
+    table.find(columns, " to read an amount or a limit from")
     return table
 
 
@@ -88,7 +88,7 @@ class Audience:
         roles, encoder, ids = model.layout.roles, model.layout.encoder, identifiers(model, table)
         if roles.id and roles.id not in ids:
             notice(f"The audience has no column {roles.id!r}, so its rows are named by position alone.")
-        kept = [*ids, *(valuation.incentive.columns if valuation else ())]
+        kept = [*ids, *(valuation.columns if valuation else ())]
         design = [name for name in (roles.weight, roles.cluster) if name and table.has(name)]
         names = list(dict.fromkeys([*encoder.inputs, *kept, *design]))
         sample_rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // (len(names) + 1))

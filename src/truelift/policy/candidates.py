@@ -34,14 +34,14 @@ def of_offer(matrix: Array, offer: Array) -> Array:
     return matrix[:, 0] if matrix.shape[1] == 1 else matrix[np.arange(len(matrix)), offer - 1]
 
 
-def eligible(gain: Array, profit: Array, spend: Array, budget: Budget) -> Array:
-    """The gains, with sends that break a limit on their own ruled out."""
-    if not budget.on_money:
-        return gain
-    allowed = spend <= (math.inf if budget.spend is None else budget.spend)
-    if budget.min_roi is not None:
-        allowed &= profit >= budget.min_roi * spend
-    return np.where(allowed, gain, -np.finfo(np.float32).max)
+def eligible(gain: Array, profit: Array, spend: Array, budget: Budget, allowed: Array | None) -> Array:
+    """The gains, with sends ruled out that are not `allowed`, or that break a limit on their own."""
+    if budget.on_money:
+        affordable = spend <= (math.inf if budget.spend is None else budget.spend)
+        if budget.min_roi is not None:
+            affordable &= profit >= budget.min_roi * spend
+        allowed = affordable if allowed is None else allowed & affordable
+    return gain if allowed is None else np.where(allowed, gain, -np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from truelift.policy.valuation import Prospects, Valuation
 
 @dataclass(frozen=True)
 class Draws:
-    """For each row: whether it `follows` the plan, else its `forced` offer; and its chance to be explored."""
+    """For each row: whether it `follows` the plan, else its `forced` offer; and its chance to be `explored`
+    with each offer."""
 
     follows: Array
     forced: Array
@@ -59,17 +60,22 @@ class Experiment:
         keys, people = prospects.key, prospects.person
         units = prospects.cluster if self.by_cluster else keys
         draws = uniform(units, self.seed, "lot")
-        forced = (1 + uniform(keys, self.seed, "offer") * self.offers).astype(np.int8)
-        forced *= draws < self.explore
+        allowed = np.ones((len(keys), self.offers), bool) if prospects.allowed is None else prospects.allowed
+        choices = allowed.sum(axis=1)
+        drawn = (uniform(keys, self.seed, "offer") * choices).astype(int)
+        forced = (1 + (allowed.cumsum(axis=1) <= drawn[:, None]).sum(axis=1)).astype(np.int8)
+        forced *= (draws < self.explore) & (choices > 0)
         explored = np.full(len(keys), float(self.explore))
         if self.per_user:
             twins = mix(keys, place_within(keys, draws))  # Identical rows need draws of their own.
             forced *= place_within(people, uniform(twins, self.seed, "cap")) < self.per_user
             _, owner, sizes = np.unique(people, return_inverse=True, return_counts=True)
             explored *= np.minimum(1, self.per_user / sizes[owner])
-        return Draws(draws >= self.explore + self.holdout, forced, explored)
+        return Draws(
+            draws >= self.explore + self.holdout, forced, allowed * (explored / choices.clip(min=1))[:, None]
+        )
 
     def propensities(self, draws: Draws, planned: Array) -> Array:
         """Each row's chance of each offer."""
         follows = planned[:, None] == np.arange(1, self.offers + 1)
-        return draws.explored[:, None] / self.offers + (1 - self.holdout - self.explore) * follows
+        return draws.explored + (1 - self.holdout - self.explore) * follows

@@ -90,14 +90,26 @@ class Policy(Shown):
             as_of: The column or date from which ages are counted. By default, the plan's.
         """
         layout, valuation = self.model.at(as_of).layout, self.rule.valuation
-        row = _as_named(row, [*layout.inputs, *valuation.incentive.columns])
-        require(row, [*layout.encoder.inputs, *valuation.incentive.columns])
+        row = _as_named(row, [*layout.inputs, *valuation.columns])
+        require(row, [*layout.encoder.inputs, *valuation.columns])
         _refuse_stale_date(layout.encoder, row, reading)
         x, place = layout.encoder.encode_one(row, reading), np.array([next(self._calls)])
         units = units_of(self.model, x, place, lambda names: identity_of_one(row, names, layout.verbatim))
         amounts = {name: _amount(name, row[name], reading) for name in valuation.incentive.columns}
+
+        def column(name: str) -> pl.Series:
+            return pl.Series(name, [row[name]])
+
+        group = valuation.constraints.group(column)
         prospects = Prospects(
-            self.model.predict(x), amounts, units[KEY], units[PERSON], units[CLUSTER], place
+            self.model.predict(x),
+            amounts,
+            units[KEY],
+            units[PERSON],
+            units[CLUSTER],
+            place,
+            group=group,
+            allowed=valuation.constraints.allowed(column, group, 1),
         )
         decisions = self.rule.decide(prospects)
         label = valuation.offers[decisions.offer[0] - 1] if decisions.offer[0] else None
@@ -127,7 +139,7 @@ class Policy(Shown):
             reading: Settles what a file leaves ambiguous.
         """
         model, rule = self.model.at(as_of), self.rule
-        table = open_audience(model, audience, rule.valuation.incentive.columns, reading)
+        table = open_audience(model, audience, rule.valuation.columns, reading)
         ids, spelling = identifiers(model, table), table.reading
 
         def decide(frame: pl.DataFrame) -> pl.DataFrame:
@@ -146,9 +158,7 @@ class Policy(Shown):
         title = "Policy: send to nobody"
         if cutoff.threshold < np.inf:
             worth = f"profit - {figure(cutoff.shadow_price)} x spend"
-            worth += "".join(
-                f" - {figure(p)} x extra {n!r}" for n, p in self.rule.valuation.guardrail_prices.items()
-            )
+            worth += " - the prices of its other limits" * self.rule.valuation.binds
             title = f"Policy: send where {worth} > {figure(cutoff.threshold)}"
         if experiment:
             title += f", holding out {experiment.holdout:.1%} and exploring {experiment.explore:.1%}"

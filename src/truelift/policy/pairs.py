@@ -68,7 +68,7 @@ def plan_pairs(
     """
     model = fitted(model).at(as_of)
     valuation, roles = Valuation.of(model, incentive, budget, seed), model.layout.roles
-    needs = list(dict.fromkeys([*model.layout.encoder.inputs, *roles.identifiers, *incentive.columns]))
+    needs = list(dict.fromkeys([*model.layout.encoder.inputs, *roles.identifiers, *valuation.columns]))
     sides = open_table(users, needs, reading), open_table(items, needs, reading)
     if not (roles.person and roles.item):
         raise InputError("Pairs need a model fitted with --user (or --id) and --item.")
@@ -76,14 +76,18 @@ def plan_pairs(
         _refuse_repeats(side, *side.find([name], f", so it cannot be the {word}"))
     if both := [name for name in needs if all(side.has(name) for side in sides)]:
         raise InputError(f"Both the users and the items have {quoted(both)}. Keep each in one table.")
-    table = open_audience(model, _crossed(model, *sides, needs, incentive), incentive.columns, None)
+    table = open_audience(model, _crossed(model, *sides, needs, incentive), valuation.columns, None)
     limits = valuation.budget
     hopeful = replace(valuation, budget=replace(limits, spend=None, overspend_risk=None, min_roi=None))
+
+    least = -1e30 if limits.min_sends else 0
 
     def promising(frame: pl.DataFrame) -> Array:
         """Without a limit on money, no pair past a user's cap can be chosen."""
         sends = hopeful.candidates(Prospects.of(frame, valuation, table.given), model.ranking)
-        return sends.best(0.0, None if limits.on_money or limits.guardrail_limits else limits.per_user)[1] > 0
+        return (
+            sends.best(0.0, None if limits.on_money or limits.limits(1).many else limits.per_user)[1] > least
+        )
 
     audience = Audience.of(model, table, valuation, accept_shift=accept_shift, shortlist=promising)
     return replace(plan_scored(model, audience, Rule(valuation, model.ranking)), sent_only=True)

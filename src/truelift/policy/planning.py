@@ -22,8 +22,10 @@ from truelift.feedback import InputError, counted, notice
 from truelift.files import PathLike
 from truelift.five_strata import row_strata
 from truelift.models.model import Model, fitted
+from truelift.policy import binding
 from truelift.policy.allocation import Cutoff
 from truelift.policy.audience import Audience, identifiers, open_audience, output, save
+from truelift.policy.binding import LimitCost
 from truelift.policy.budget import Budget, Limits
 from truelift.policy.experiment import Experiment
 from truelift.policy.live import Policy, described
@@ -109,6 +111,11 @@ class Plan(Shown):
         """The chosen rows alone."""
         return self.decisions.filter(pl.col("send")).deliver(self.source.kind)
 
+    @cached_property
+    def limit_costs(self) -> list[LimitCost]:
+        """What each limit costs, where there are more than a head count and money."""
+        return binding.costs(self.policy.rule, self.limits, self.audience) if self.sent else []
+
     def __getitem__(self, column: str) -> Source:
         return self.table[column]
 
@@ -156,6 +163,7 @@ class Plan(Shown):
             "explored": self.explored,
             "spend": spend,
             **({"guardrails": self.guardrails} if self.guardrails else {}),
+            **({"limits": [vars(cost) for cost in self.limit_costs]} if self.limit_costs else {}),
         }
 
     def blocks(self) -> list[Block]:
@@ -181,7 +189,8 @@ class Plan(Shown):
                     if len(self.sends) > 1 and (n or not roles.dose)
                 ],
                 notes=[*notes, "This is the model's choice. Whether it pays is for `evaluate` to say."],
-            )
+            ),
+            *([binding.tabulated(self.limit_costs)] if self.limit_costs else []),
         ]
 
 
@@ -222,7 +231,7 @@ def plan(
     model = fitted(model).at(as_of)
     valuation = Valuation.of(model, incentive, budget, seed)
     rule = Rule(valuation, model.ranking, experiment=Experiment.of(model, valuation, holdout, explore))
-    table = open_audience(model, audience, incentive.columns, reading)
+    table = open_audience(model, audience, valuation.columns, reading)
     _check_amounts_of_a_log(model, table, incentive)
     scored = Audience.of(model, table, valuation, accept_shift=accept_shift)
     made = plan_scored(model, scored, rule)
@@ -254,6 +263,10 @@ def plan_scored(model: Model, audience: Audience, rule: Rule) -> Plan:
         audience = replace(audience, scored=audience.scored.regroup(PERSON))
     elif identifiers(model, table) == [roles.id] and audience.scored.total(_repeats_a_person):
         notice("Some ids repeat, and each of their rows may get an offer. For one each, add --per-user 1.")
+    if by := rule.valuation.budget.spend_by:
+        rule.valuation.constraints.check_groups(
+            audience.scored.map(lambda frame: frame[[by]].unique()).collect()[by]
+        )
     reading = table.reading
     calibration = calibrated(model, rule, audience.scored, audience.people, reading)
     rule = calibration.rule.within(calibration.limits, audience.scored, reading)

@@ -1,84 +1,121 @@
-"""The least shadow prices at which a plan keeps some further limits, found one limit at a time."""
+"""A shadow price for each of many limits, which comes off the worth of every send that uses it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import polars as pl
 
 from truelift.arrays import Array
+from truelift.campaigns.observing import KEY
+from truelift.hashing import mix, uniform
+from truelift.policy.candidates import Candidates
+from truelift.policy.constraints import CAPS, REACH, SENDS, SPEND
+from truelift.tables.shards import unpack
 
-T = TypeVar("T")
-
-_CLOSE = 0.001  # The share of a limit that may be left unused.
-_ROUNDS, _STEPS = 12, 70
-_HIGHEST = 1e15
-
-
-class _Trial(NamedTuple, Generic[T]):
-    prices: Array
-    plan: T
-    excess: Array
+_GROUP, _HARM = "__group__", "__harm__"
 
 
-def least_prices(planned: Callable[[Array], tuple[T, Array]], limits: Array, start: Array) -> T | None:
-    """`planned` gives the best plan at some prices, and what it uses of each limit. None if none will do.
+@dataclass(frozen=True)
+class Demands:
+    """The `sends`, with what each would take of every limit. `harm` is shaped (guardrails, offers, rows)."""
 
-    The dual of the linear programme is convex, so each price in turn is set to the least that keeps its own
-    limit. Later rounds only raise them, and aim a little under, so that they end within all the limits.
+    sends: Candidates
+    key: Array
+    group: Array
+    harm: Array
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> Demands:
+        sends = Candidates.of(frame)
+        harm = np.array([unpack(frame, name) for name in frame.columns if name.startswith(_HARM)], float)
+        harm = harm.reshape(len(harm) // len(sends.gain), *sends.gain.shape)
+        return cls(sends, unpack(frame, KEY), np.array(unpack(frame, _GROUP)), harm)
+
+    def frame(self) -> pl.DataFrame:
+        harms = (
+            pl.Series(f"{_HARM}{h} {a}", np.ascontiguousarray(column))
+            for h, of in enumerate(self.harm)
+            for a, column in enumerate(of)
+        )
+        return self.sends.frame().with_columns(
+            pl.Series(KEY, self.key), pl.Series(_GROUP, self.group, pl.Int32), *harms
+        )
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @property
+    def people(self) -> Array:
+        return np.ones(len(self)) if self.sends.weight is None else self.sends.weight
+
+    def charge(self, prices: Array) -> Array:
+        """What each send pays at these prices, apart from those of the head count and the money."""
+        offers, harms = len(self.sends.gain), len(self.harm)
+        by_group = np.r_[prices[CAPS + offers : len(prices) - harms], 0.0]
+        charge = (prices[CAPS : CAPS + offers] - prices[REACH])[:, None] + by_group[
+            self.group
+        ] * self.sends.spend
+        for price, harm in zip(prices[len(prices) - harms :], self.harm, strict=True):
+            charge += price * harm
+        return charge
+
+    def worth(self, prices: Array) -> Array:
+        """Each send's gain, less all that it pays."""
+        return self.sends.gain - self.charge(prices) - prices[SPEND] * self.sends.spend - prices[SENDS]
+
+    def uses(self, row: Array, offer: Array, totals: int) -> tuple[Array, Array]:
+        """For some sends, the places among the totals that each adds to, and how much. Both have a column
+        for each send. `offer` counts from 0."""
+        spend, group, ones = self.sends.spend[offer, row], self.group[row], np.ones(len(row), int)
+        places = [SENDS * ones, SPEND * ones, REACH * ones, CAPS + offer, CAPS + len(self.sends.gain) + group]
+        amounts = [ones, spend, -ones, ones, spend * (group >= 0), *self.harm[:, offer, row]]
+        places += [place * ones for place in range(totals - len(self.harm), totals)]
+        return np.array(places), np.array(amounts) * self.people[row]
+
+    def usage(self, offer: Array, totals: int) -> Array:
+        """The totals of some decisions, in which 0 is no send."""
+        sent = np.flatnonzero(offer)
+        places, amounts = self.uses(sent, offer[sent].astype(int) - 1, totals)
+        return np.bincount(places.ravel(), amounts.ravel(), totals).astype(float)
+
+    def jittered(self, size: float) -> Demands:
+        """With gains that differ, by up to `size`, even between rows that the model cannot tell apart."""
+        draws = np.array([uniform(self.key, offer, "jitter") for offer in range(len(self.sends.gain))])
+        return replace(self, sends=replace(self.sends, gain=self.sends.gain - size * draws))
+
+
+@dataclass(frozen=True)
+class Prices:
+    """The prices `by_total`, and how ties are broken under them.
+
+    Prices leave about one row for each limit with two equally good choices. The rows nearest to such a tie
+    are settled one by one: that with each of the sorted `tags` leans to its `offers` by the `nudge`.
     """
 
-    def trial(prices: Array) -> _Trial[T]:
-        plan, used = planned(prices)
-        return _Trial(prices, plan, used - limits)
+    by_total: Array
+    jitter: float
+    tags: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    offers: Array = field(default_factory=lambda: np.zeros(0, np.int32))
+    nudge: float = 0.0
 
-    found, tolerance = trial(start), _CLOSE * limits
+    def candidates(self, demands: Demands) -> Candidates:
+        """With gains that a `Cutoff` at the first two prices decides on."""
+        return self.charged(demands.jittered(self.jitter))
 
-    def settled(place: int) -> bool:
-        return found.excess[place] <= 0 and (
-            not found.prices[place] or found.excess[place] >= -20 * tolerance[place]
-        )
-
-    for turn in range(2 * _ROUNDS):
-        late = turn >= _ROUNDS
-        unsettled = [p for p in range(len(limits)) if (found.excess[p] > 0 if late else not settled(p))]
-        if not unsettled or (turn and len(limits) == 1):
-            break
-        for place in unsettled:
-            slack = tolerance[place] * (len(limits) > 1) * 2 ** max(0, turn - _ROUNDS)
-            found = _one_price(trial, found, place, slack, tolerance[place])
-    return found.plan if (found.excess <= 0).all() else None
+    def charged(self, demands: Demands) -> Candidates:
+        """The same, for demands that are `jittered` already."""
+        gain = demands.sends.gain - demands.charge(self.by_total)
+        for tag in tags_of(demands) if len(self.tags) else ():
+            place = self.tags.searchsorted(tag).clip(max=len(self.tags) - 1)
+            row = np.flatnonzero(self.tags[place] == tag)
+            chosen = np.arange(1, len(gain) + 1)[:, None] == self.offers[place[row]]
+            gain[:, row] += np.where(chosen, self.nudge, -self.nudge)
+        return replace(demands.sends, gain=gain)
 
 
-def _one_price(
-    trial: Callable[[Array], _Trial[T]], start: _Trial[T], place: int, slack: float, tolerance: float
-) -> _Trial[T]:
-    """Bracket it from the `start`, then close in, by the secant and by halves in turn."""
-
-    def at(price: float) -> _Trial[T]:
-        return trial(np.where(np.arange(len(start.prices)) == place, price, start.prices))
-
-    def over(found: _Trial[T]) -> float:
-        return float(found.excess[place] + slack)
-
-    low, high, factor = start, start, 1.05
-    while over(high) > 0:
-        if high.prices[place] > _HIGHEST:
-            return high
-        low, high, factor = high, at(high.prices[place] * factor or 1.0), min(factor**4, 100)
-    while over(low) <= 0:
-        if not low.prices[place]:
-            return low
-        high, low, factor = low, at(low.prices[place] / factor if factor < 100 else 0.0), factor**4
-    for step in range(_STEPS):
-        # One row can tip it, so near the limit a close price will do. Many equal rows need a closer one.
-        narrow = high.prices[place] <= (1 + 5 * _CLOSE) * low.prices[place]
-        if over(high) >= -tolerance * (20 if narrow else 1):
-            break
-        share = (
-            0.5 if step % 2 else np.clip((over(low) + tolerance / 2) / (over(low) - over(high)), 0.02, 0.98)
-        )
-        middle = at(low.prices[place] + share * (high.prices[place] - low.prices[place]))
-        low, high = (middle, high) if over(middle) > 0 else (low, middle)
-    return high
+def tags_of(demands: Demands) -> tuple[Array, Array]:
+    """What a row is known by: its key and group or, if a twin shares those, its position too."""
+    alone = mix(demands.key, demands.group.astype(np.int64) + 1)
+    return alone, mix(alone, demands.sends.row)

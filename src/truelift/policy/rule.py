@@ -12,13 +12,14 @@ import polars as pl
 from truelift.accounts import Money
 from truelift.arrays import Array
 from truelift.display import figure
-from truelift.feedback import InputError, counted, quoted
+from truelift.feedback import InputError, counted
 from truelift.models.model import Ranking
 from truelift.policy.allocation import Cutoff, solve
 from truelift.policy.budget import Limits
 from truelift.policy.candidates import Usage, of_offer, rounded
+from truelift.policy.constraints import REACH, SENDS, SPEND
 from truelift.policy.experiment import Experiment
-from truelift.policy.prices import least_prices
+from truelift.policy.programme import Programme, cutoff_at
 from truelift.policy.valuation import Prospects, Valuation
 from truelift.spelling.values import Reading
 from truelift.tables.shards import Shards
@@ -72,56 +73,57 @@ class Rule:
     def within(self, limits: Limits, scored: Shards, reading: Reading, *, strict: bool = True) -> Rule:
         """With the prices that earn most on these rows. Under a cap, a person's must be in one shard.
 
-        Unless `strict`, exploring may use more than the limits, and then nothing else is sent.
+        Unless `strict`, many limits hold only to within some rows; and exploring may use more than the
+        limits, and then nothing else is sent.
         """
-        if not limits.guardrails:
-            return self._with_cutoff(limits, scored, reading, strict)
-        names = list(limits.guardrails)
+        rule = replace(self, valuation=replace(self.valuation, prices=None))
+        names, bounds = rule.valuation.constraints.names, rule.valuation.constraints.bounds(limits)
+        explored = (
+            rule.usage(scored, reading, explored=True)
+            if self.experiment and self.experiment.explore
+            else 0 * np.isinf(bounds)
+        )
+        if over := [place for place in np.flatnonzero(explored > bounds) if place != REACH]:
+            if strict:
+                raise InputError(
+                    f"--explore alone sends to {counted(round(explored[SENDS]))} and spends "
+                    f"{figure(explored[SPEND])}, which is over the budget "
+                    f"({', '.join(str(names[place]) for place in over)}). Explore less, or raise the budget."
+                )
+            return replace(rule, cutoff=Cutoff(threshold=np.inf))
+        contest = rule.contest(scored, reading, limits.many).keep()
+        if not limits.many:
+            cutoff = solve(contest, limits, Usage(explored[SENDS], explored[SPEND]))
+            return replace(rule, cutoff=cutoff if limits.per_user else cutoff.centred(contest))
+        programme = Programme.of(contest, bounds - explored, limits.per_user, names)
+        prices = programme.exactly() if strict else programme.roughly()
+        return replace(rule, valuation=replace(rule.valuation, prices=prices), cutoff=cutoff_at(prices))
 
-        def priced(prices: Array) -> tuple[Rule, Array]:
-            valuation = replace(
-                self.valuation, guardrail_prices=dict(zip(names, prices.tolist(), strict=True))
-            )
-            rule = replace(self, valuation=valuation)._with_cutoff(limits, scored, reading, strict)
-            return rule, scored.total(lambda frame: rule.harm(Prospects.of(frame, valuation, reading), names))
+    def contest(self, scored: Shards, reading: Reading, many: bool) -> Shards:
+        """The rows that no draw has decided: their `Candidates` or, for `many` limits, their `Demands`."""
+        valuation, ranking, experiment = self.valuation, self.ranking, self.experiment
 
-        start = np.array([self.valuation.guardrail_prices.get(name, 0.0) for name in names])
-        if found := least_prices(priced, np.array([*limits.guardrails.values()], float), start):
-            return found
-        if strict:
-            raise InputError(
-                f"No plan keeps within --limit for {quoted(names)}, with what --explore sends. Explore less, "
-                "or raise the limit."
-            )
-        return replace(self, cutoff=Cutoff(threshold=np.inf))
+        def competing(frame: pl.DataFrame) -> pl.DataFrame:
+            prospects = Prospects.of(frame, valuation, reading)
+            sends = (valuation.demands if many else valuation.candidates)(prospects, ranking).frame()
+            return sends.filter(experiment.draw(prospects).follows) if experiment else sends
+
+        return scored.map(competing)
+
+    def usage(self, scored: Shards, reading: Reading, *, explored: bool = False) -> Array:
+        """The totals of `Constraints` for its sends to these rows, or for those `explored` alone."""
+
+        def totals(frame: pl.DataFrame) -> Array:
+            prospects = Prospects.of(frame, self.valuation, reading)
+            decisions = self.decide(prospects)
+            offer = decisions.offer * decisions.explored if explored else decisions.offer
+            demands = self.valuation.demands(prospects, self.ranking, decisions.money)
+            return demands.usage(offer, len(self.valuation.constraints.names))
+
+        return scored.total(totals)
 
     def harm(self, prospects: Prospects, names: Sequence[str]) -> Array:
         """What its sends to these rows are expected to add to each of some guardrails."""
         offer, accounts = self.decide(prospects).offer, self.valuation.accounts
         people = prospects.people * (offer > 0)
         return np.array([people @ of_offer(accounts.harm(prospects.means, name), offer) for name in names])
-
-    def _with_cutoff(self, limits: Limits, scored: Shards, reading: Reading, strict: bool) -> Rule:
-        valuation, ranking, experiment = self.valuation, self.ranking, self.experiment
-
-        def competing(frame: pl.DataFrame) -> pl.DataFrame:
-            prospects = Prospects.of(frame, valuation, reading)
-            candidates = valuation.candidates(prospects, ranking).frame()
-            return candidates.filter(experiment.draw(prospects).follows) if experiment else candidates
-
-        def exploring(frame: pl.DataFrame) -> Usage:
-            prospects = Prospects.of(frame, valuation, reading)
-            forced = experiment.draw(prospects).forced if experiment else np.zeros(len(frame), int)
-            return valuation.candidates(prospects, ranking).usage(forced)
-
-        used = scored.total(exploring) if experiment and experiment.explore else Usage()
-        if used.sends > limits.sends or used.spend > limits.spend:
-            if strict:
-                raise InputError(
-                    f"--explore alone sends to {counted(round(used.sends))} and spends {figure(used.spend)}, "
-                    "which is over the budget. Explore less, or raise the budget."
-                )
-            return replace(self, cutoff=Cutoff(threshold=np.inf))
-        contest = scored.map(competing).keep()
-        cutoff = solve(contest, limits, used)
-        return replace(self, cutoff=cutoff if limits.per_user else cutoff.centred(contest))

@@ -17,6 +17,7 @@ from truelift.economics import Cash, Coupon, Incentive, for_each_offer
 from truelift.feedback import InputError, notice, quoted
 from truelift.menu import Menu
 from truelift.policy.budget import Budget
+from truelift.policy.constraints import Constraints
 
 
 class Setting(Protocol):
@@ -88,6 +89,7 @@ def check_terms(incentive: Incentive, budget: Budget | None, setting: Setting) -
             )
 
     accounts = Accounts(incentive, menu)
+    Constraints(budget, menu).check()
     _check_doses(accounts, setting.arms)
     _check_amounts(accounts, roles)
     _check_conditions(accounts, roles)
@@ -100,7 +102,9 @@ def check_terms(incentive: Incentive, budget: Budget | None, setting: Setting) -
             f"Some controls engaged, and the offers' costs differ. Say what each of those uses costs, with "
             f"--cost {menu.control + '=AMOUNT'!r}."
         )
-    if budget.spend is not None and not any(rate.number for rate in (*accounts.costs, *accounts.send_costs)):
+    if (budget.spend is not None or budget.spend_by) and not any(
+        rate.number for rate in (*accounts.costs, *accounts.send_costs)
+    ):
         raise InputError("--spend limits nothing, as the offer is free. Give its --cost or --send-cost.")
     if len(menu.offers) > 1 and isinstance(incentive.cost, Real) and incentive.cost:
         notice(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,8 @@ from truelift.menu import Menu
 from truelift.models.model import Model, Ranking, fitted
 from truelift.policy.budget import Budget
 from truelift.policy.candidates import Candidates, eligible, rounded, untied
+from truelift.policy.constraints import Constraints
+from truelift.policy.prices import Demands, Prices
 from truelift.policy.terms import check_terms
 from truelift.spelling import values
 from truelift.spelling.values import Reading
@@ -69,6 +71,8 @@ class Prospects:
         row: The position, which tells apart rows that are alike in all else.
         weight: How many people each stands for, where that is not one.
         fold: Whose fit scored it, where the rows are the log's own.
+        group: Its place among the groups that have a budget, or -1.
+        allowed: Which offers it may get, shaped (rows, offers).
     """
 
     means: Means
@@ -79,9 +83,12 @@ class Prospects:
     row: Array
     weight: Array | None = None
     fold: Array | None = None
+    group: Array | None = None
+    allowed: Array | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame, valuation: Valuation, reading: Reading) -> Prospects:
+        group = valuation.constraints.group(frame.get_column)
         return cls(
             unpack_means(frame),
             amounts(frame, valuation.incentive, reading),
@@ -91,6 +98,8 @@ class Prospects:
             row=unpack(frame, ROW),
             weight=unpack(frame, WEIGHT) if WEIGHT in frame.columns else None,
             fold=unpack(frame, FOLD) if FOLD in frame.columns else None,
+            group=group,
+            allowed=valuation.constraints.allowed(frame.get_column, group, len(frame)),
         )
 
     @property
@@ -104,7 +113,7 @@ class Valuation:
 
     Attributes:
         payout_ratio: How much more than predicted the rows that a plan picks are really paid.
-        guardrail_prices: For each guardrail with a limit, the shadow price that keeps the plan within it.
+        prices: Those that keep the plan within its limits, where it has more than a head count and money.
     """
 
     menu: Menu
@@ -112,7 +121,7 @@ class Valuation:
     budget: Budget
     seed: int
     payout_ratio: float = 1.0
-    guardrail_prices: Mapping[str, float] = field(default_factory=dict)
+    prices: Prices | None = None
 
     @classmethod
     def of(cls, model: Model, incentive: Incentive, budget: Budget | None, seed: int) -> Valuation:
@@ -136,10 +145,26 @@ class Valuation:
     def accounts(self) -> Accounts:
         return Accounts(self.incentive, self.menu)
 
+    @cached_property
+    def constraints(self) -> Constraints:
+        return Constraints(self.budget, self.menu)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those that it reads from each row: the amounts, and what the limits go by."""
+        return list(dict.fromkeys([*self.incentive.columns, *self.budget.columns]))
+
+    @property
+    def binds(self) -> bool:
+        """Whether any of its prices changes the plan."""
+        return bool(self.prices and self.prices.by_total.any())
+
     def ranks_as(self, other: Valuation) -> bool:
         """Whether a valuation of the same amounts makes the same choices at the same cut-off."""
         by_spend = self.budget.on_money or other.budget.on_money
-        return self is other or not (by_spend or self.guardrail_prices != other.guardrail_prices)
+        return self is other or not (
+            by_spend or self.prices is not other.prices or self.budget.columns != other.budget.columns
+        )
 
     def money(self, means: Means, amounts: Mapping[str, Array]) -> Money:
         """What predicted means are expected to earn and to cost."""
@@ -147,14 +172,29 @@ class Valuation:
 
     def guardrail_charge(self, means: Means) -> Array | float:
         """What the limits on guardrails take off each send's worth."""
-        charges = (price * self.accounts.harm(means, name) for name, price in self.guardrail_prices.items())
-        return sum(charges, 0.0)
+        limited = zip(
+            reversed([*self.budget.guardrail_limits]),
+            self.prices.by_total[::-1] if self.prices else (),
+            strict=False,
+        )
+        return sum((price * self.accounts.harm(means, name) for name, price in limited), 0.0)
 
     def candidates(self, prospects: Prospects, ranking: Ranking, money: Money | None = None) -> Candidates:
-        """The papers' baselines rank by purchases or by uplift, blind to who redeems.
+        """Each send's gain, less any `prices`. Give the prospects' `money` if it is at hand."""
+        if self.prices:
+            return self.prices.candidates(self.demands(prospects, ranking, money))
+        return self._unpriced(prospects, ranking, money)
 
-        Give the prospects' `money` if it is at hand.
-        """
+    def demands(self, prospects: Prospects, ranking: Ranking, money: Money | None = None) -> Demands:
+        sends = self._unpriced(prospects, ranking, money)
+        harms = [
+            rounded(self.accounts.harm(prospects.means, name).T) for name in self.budget.guardrail_limits
+        ]
+        group = np.full(len(prospects.key), -1, np.int32) if prospects.group is None else prospects.group
+        return Demands(sends, prospects.key, group, np.reshape(harms, (len(harms), *sends.gain.shape)))
+
+    def _unpriced(self, prospects: Prospects, ranking: Ranking, money: Money | None) -> Candidates:
+        """The papers' baselines rank by purchases or by uplift, blind to who redeems."""
         money, means = money or self.money(prospects.means, prospects.amounts), prospects.means
         gain = money.profit if ranking == "profit" else money.gross
         if ranking == "purchase":
@@ -162,8 +202,6 @@ class Valuation:
             buying = abs(buying) if means.numeric else buying  # An amount to prevent is below zero.
             gain = np.reshape(self.accounts.margin(prospects.amounts), (-1, 1)) * buying
         gain = untied(gain, prospects.key, self.seed)
-        if self.guardrail_prices:
-            gain = gain - rounded(np.asarray(self.guardrail_charge(means)))
-        gain = eligible(gain, money.profit, money.spend, self.budget)
+        gain = eligible(gain, money.profit, money.spend, self.budget, prospects.allowed)
         person = prospects.person if self.budget.per_user else None
         return Candidates(gain.T, money.spend.T, prospects.row, person, prospects.weight)

@@ -33,14 +33,26 @@ def flags(budget: Budget) -> str:
         "--spend": budget.spend,
         "--min-roi": budget.min_roi,
         "--per-user": budget.per_user,
+        "--min-sends": budget.min_sends,
     }.items():
         words += [] if amount is None else [flag, f"{amount:.15g}"]
     for flag, share in {"--budget": budget.share, "--overspend-risk": budget.overspend_risk}.items():
         words += [] if share is None else [flag, f"{100 * share:.10g}%"]
-    words += [
-        word for name, most in budget.guardrail_limits.items() for word in ("--limit", f"{name}={most:.15g}")
-    ]
-    return shlex.join([*words, *(word for offer in budget.offers for word in ("--offer", offer))])
+    for flag, limits in {
+        "--limit": budget.guardrail_limits,
+        "--cap": budget.cap,
+        "--spend": budget.group_spend,
+    }.items():
+        words += [word for name, most in limits.items() for word in (flag, f"{name}={most:.15g}")]
+    repeated = {
+        "--offer": budget.offers,
+        "--exclude": budget.exclude,
+        "--spend-by": [*filter(None, [budget.spend_by])],
+    }
+    repeated["--eligible"] = [f"{offer}={column}" for offer, column in budget.eligible.items()]
+    return shlex.join(
+        [*words, *(word for flag, texts in repeated.items() for text in texts for word in (flag, text))]
+    )
 
 
 def size(summary: Summary) -> float:
@@ -94,7 +106,7 @@ def stops(summary: Summary) -> list[Summary]:
                 if not used_up:
                     break
                 continue
-            valuation = replace(main.valuation, budget=budget, payout_ratio=1.0, guardrail_prices={})
+            valuation = replace(main.valuation, budget=budget, payout_ratio=1.0, prices=None)
             with suppress(InputError):  # Exploring alone may be over a small budget.
                 if plan and audience:
                     rule = replace(plan.policy.rule, valuation=valuation, cutoff=Cutoff())

@@ -81,6 +81,7 @@ class Report(Shown):
         blocks = [
             Block(f"{summary.title}.", notes=[*filter(None, notes)]),
             *[summary.totals()] * bool(summary.sent),
+            *filter(None, [summary.limit_costs]),
             *detail,
         ]
         if flagged := [f"{f.name}: {f.text}" for f in summary.diagnostics.findings() if not f.passed]:

@@ -20,6 +20,7 @@ from truelift.evaluation.profit import Evaluation, Verdict
 from truelift.feedback import quoted
 from truelift.means import guardrail
 from truelift.models.model import Model
+from truelift.policy import binding
 from truelift.policy.budget import Budget
 from truelift.policy.experiment import Experiment
 from truelift.policy.planning import Plan
@@ -82,7 +83,12 @@ class Summary:
 
     @cached_property
     def rules(self) -> Rules | None:
-        if not self.sent or self.budget.per_user or not self.model.layout.encoder.binned:
+        if (
+            not self.sent
+            or self.budget.per_user
+            or self.budget.constraints
+            or not self.model.layout.encoder.binned
+        ):
             return None
         model = self.judged.policy.model if self.judged else self.model
         return replace(rules_of(self.evaluation, plan=self.judged), as_of=model.layout.encoder.as_of)
@@ -427,6 +433,14 @@ class Summary:
         ]
         return Block(
             "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, self.cautions
+        )
+
+    @property
+    def limit_costs(self) -> Block | None:
+        return (
+            binding.tabulated(self.plan.limit_costs, self.money)
+            if self.plan and self.plan.limit_costs
+            else None
         )
 
     def gains(self) -> Block:

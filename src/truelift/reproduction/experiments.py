@@ -28,7 +28,7 @@ from truelift.models.folds import in_chunks, seeded
 from truelift.models.learners import regress
 from truelift.models.model import Fold
 from truelift.models.neural.methods import CFMTL
-from truelift.policy.allocation import allocate
+from truelift.policy.anyones import allocate
 from truelift.policy.budget import Budget
 from truelift.reporting.markup import render
 from truelift.reproduction import charts as paper_charts

@@ -154,6 +154,11 @@ def rules(
     """
     if not 1 <= depth <= 6:
         raise InputError(f"--depth must be from 1 to 6; got {depth}.")
+    if budget and budget.constraints:
+        raise InputError(
+            f"A few segments cannot keep {budget.constraints[0]}. Use `plan`; or leave it out, and apply the "
+            "rules to just the rows that may get an offer."
+        )
     if budget and budget.per_user:
         raise InputError("A rule looks at one row, so it cannot keep --per-user. Leave that out.")
     return rules_of(evaluate(model, campaign, incentive, budget, seed=seed, reading=reading), depth)

@@ -105,9 +105,7 @@ RECORDS = {
     # Policies.
     "policy": Record("policy.live.Policy", "model rule"),
     "rule": Record("policy.rule.Rule", "valuation ranking cutoff experiment"),
-    "valuation": Record(
-        "policy.valuation.Valuation", "menu incentive budget seed payout_ratio guardrail_prices"
-    ),
+    "valuation": Record("policy.valuation.Valuation", "menu incentive budget seed payout_ratio prices"),
     "menu": Record(
         "menu.Menu",
         "offers control mix doses dose_is_share untested counts_orders engagement guardrails order_sizes",
@@ -118,8 +116,11 @@ RECORDS = {
     ),
     "cash": Record("economics.Cash", "margin cost send_cost dose_cost guardrail_costs"),
     "budget": Record(
-        "policy.budget.Budget", "share count spend per_user min_roi overspend_risk offers guardrail_limits"
+        "policy.budget.Budget",
+        "share count spend per_user min_roi overspend_risk offers guardrail_limits "
+        "exclude eligible cap min_sends spend_by group_spend",
     ),
+    "prices": Record("policy.prices.Prices", "by_total jitter tags offers nudge"),
     "cutoff": Record("policy.allocation.Cutoff", "shadow_price threshold tie_break"),
     "experiment": Record("policy.experiment.Experiment", "holdout explore offers per_user by_cluster seed"),
 }
