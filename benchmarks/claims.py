@@ -19,16 +19,17 @@ from typing import Any
 import designs
 import polars as pl
 from common import show
-from designs import EFFECTS, Terms, Truth
+from designs import EFFECTS, Terms, World
 from outcome_designs import OUTCOME_DESIGNS
 from scipy.stats import binom
+from weekly_designs import WEEKLY_DESIGNS
 
 import truelift as tl
 from truelift.job import Job
 from truelift.reporting.summary import Summary
 from truelift.tables.table import open_table
 
-DESIGNS = designs.DESIGNS | OUTCOME_DESIGNS
+DESIGNS = designs.DESIGNS | OUTCOME_DESIGNS | WEEKLY_DESIGNS
 _CHANCE = 0.001  # That one rate misses its target by luck. There are about a hundred.
 # Under one control buyer is expected among the rows sent to. An interval that is safe when there is none, as
 # there mostly is, cannot come out at exactly 95%.
@@ -47,14 +48,15 @@ def trial(task: tuple[str, str, int, str]) -> list[dict[str, Any]]:
                 world.campaign, incentive, open_table(world.audience), tl.Auto(effort), seed
             )
             summary = job.conclude(incentive, terms.budget, terms.holdout, terms.explore)
-            rows.append(row | {"refused": None} | against_truth(summary, world.truth(terms), terms))
+            rows.append(row | {"refused": None} | against_truth(summary, world, terms))
         except tl.InputError as error:
             rows.append(row | {"refused": str(error)})
     return rows
 
 
-def against_truth(summary: Summary, truth: Truth, terms: Terms) -> dict[str, Any]:
+def against_truth(summary: Summary, world: World, terms: Terms) -> dict[str, Any]:
     """Coverage and spend are of the plan that was judged, even where the verdict withdrew it."""
+    truth = world.truth(terms)
     plan, labels = summary.judged, truth.offers
     assert plan is not None
     offer = plan["offer"].replace_strict(labels, range(1, len(labels) + 1), default=0).to_numpy()
@@ -65,12 +67,19 @@ def against_truth(summary: Summary, truth: Truth, terms: Terms) -> dict[str, Any
     claimed, (least, most) = summary.evaluation.profit * summary.scale, plan.spend_range
     tolerance, budget = 1e-6 * len(offer), terms.budget.spend
     binding = budget and plan.policy.rule.cutoff.shadow_price > 0
+    if (groups := terms.budget.group_spend) and plan.spend > 0.99 * sum(groups.values()):
+        binding, budget = True, sum(groups.values())
+    read = dict.fromkeys(("readout_covered", "readout_promise_covered", "readout_claims_profit"))
+    if terms.holdout and world.played and plan.sent > 200:
+        found = tl.readout(summary.model, plan, world.played(offer), world.incentive(terms))
+        covered = [one.low <= earned <= one.high for one in (found.profit, found.promised)]
+        read = dict(zip(read, [*covered, found.verdict == "paid"], strict=True))
     harm, harm_covered, harm_over_limit = None if truth.harm is None else truth.harm[chosen].sum(), None, None
     for name, held_out in summary.evaluation.guardrails.items() if plan.sent else ():
         harm_covered = held_out.low <= harm / summary.scale <= held_out.high
         if name in terms.budget.guardrail_limits and plan.policy.rule.valuation.prices.by_total[-1]:
             harm_over_limit = harm / terms.budget.guardrail_limits[name]
-    return {
+    return read | {
         "harm_covered": harm_covered,
         "harm_over_limit": harm_over_limit,
         "profit_is_nil": earned <= tolerance,
@@ -96,6 +105,9 @@ def rates(runs: pl.DataFrame, by: list[str]) -> pl.DataFrame:
         "profit_covered": ~(pl.col("profit_too_high") | pl.col("profit_too_low")),
         "spend_covered": pl.col("spend_covered"),
         "harm_covered": pl.col("harm_covered"),
+        "readout_covered": pl.col("readout_covered"),
+        "readout_promise_covered": pl.col("readout_promise_covered"),
+        "readout_false_profit": pl.when("profit_is_nil").then("readout_claims_profit"),
         "overspent": pl.when(pl.col("risk").is_not_null()).then(pl.col("bill_over_budget") > 1),
     }
     real_spend = pl.when(pl.col("risk").is_null()).then("bill_over_budget")
@@ -112,6 +124,8 @@ def misses(table: pl.DataFrame) -> Iterator[str]:
     """Each rate that is beyond its target. Coverage can also miss by being too high."""
     ceilings = {"refused": 0.01, "false_profit": 0.025, "false_targeting": 0.025, "profit_too_high": 0.025}
     exact = {"profit_covered": 0.95, "spend_covered": 0.95, "harm_covered": 0.95, "overspent": 0.05}
+    ceilings["readout_false_profit"] = 0.025
+    exact |= {"readout_covered": 0.95, "readout_promise_covered": 0.95}
     for row in table.to_dicts():
         for name, target in (ceilings | exact).items():
             if runs := row[f"{name}_of"]:
@@ -136,6 +150,9 @@ def audit(names: list[str], seeds: range, workers: int = 1, effort: str = "norma
             trials = pool.map(trial, tasks, chunksize=6)
     types = dict.fromkeys(("bill_over_budget", "harm_over_limit", "risk"), pl.Float64)
     types |= dict.fromkeys(("spend_covered", "harm_covered"), pl.Boolean)
+    types |= dict.fromkeys(
+        ("readout_covered", "readout_promise_covered", "readout_claims_profit"), pl.Boolean
+    )
     return pl.DataFrame([row for rows in trials for row in rows], infer_schema_length=None).cast(types)
 
 

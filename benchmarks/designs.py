@@ -80,6 +80,11 @@ BUDGETS = {
     "money at 5% risk": Terms(tl.Budget(spend=1_000, overspend_risk=0.05), cost=4),
     "least return": Terms(tl.Budget(min_roi=1), cost=4),
     "experiment": Terms(holdout=0.1, explore=0.1),
+    "holdout alone": Terms(holdout=0.1, cost=4),
+    "limits": Terms(
+        tl.Budget(exclude="suppressed", spend_by="channel", spend={"web": 150, "app": 250, "store": 100}),
+        cost=4,
+    ),
 }
 DESIGNS = {
     "balanced": Design(plans=BUDGETS),
@@ -93,7 +98,19 @@ DESIGNS = {
     "copies, no id": Design(rows=4_500, repeats=3, copies=True, roles={}),
     "rare outcome": Design(rows=6_000, buy_rate=0.008),
     "heavy revenue": Design(order_spread=1.3, roles={"id": "customer", "revenue": "paid"}),
-    "several offers": Design(rows=4_500, treated=0.67, offers=2),
+    "several offers": Design(
+        rows=4_500,
+        treated=0.67,
+        offers=2,
+        plans={
+            "": Terms(),
+            "stock and reach": Terms(
+                tl.Budget(cap={"a": 1_000}, eligible={"b": "adult"}, count=2_500, min_sends=2_000),
+                holdout=0.1,
+                explore=0.05,
+            ),
+        },
+    ),
     "churn, with dates": Design(
         buy_rate=0.8, churn=True, roles={"id": "customer", "goal": "min", "as_of": "today_is"}
     ),
@@ -118,6 +135,7 @@ class World:
     audience: pl.DataFrame
     incentive: Callable[[Terms], Incentive]
     truth: Callable[[Terms], Truth]
+    played: Callable[[Array], pl.DataFrame] | None = None  # The audience's outcomes under some offers.
 
 
 def draw_customers(rng: np.random.Generator, people: int, repeats: int) -> pl.DataFrame:
@@ -195,6 +213,7 @@ def _simulate(design: Design, effect: str, seed: int) -> World:
 
     audience = draw_customers(rng, AUDIENCE_ROWS // design.repeats, design.repeats)
     chances = _truth(design, effect, audience, np.ones(len(audience)))
+    audience = audience.with_columns(suppressed=pl.col("recency") > 300, adult=pl.col("visits") > 3)
     if design.churn:
         log = _dated(log.with_columns(bought=1 - pl.col("bought")), "2026-03-01")
         audience = _dated(audience, "2026-09-01")
@@ -209,8 +228,16 @@ def _simulate(design: Design, effect: str, seed: int) -> World:
         profit = MARGIN * chances.uplift - terms.cost * chances.p11 - terms.send_cost
         return Truth(["a", "b"][: design.offers], profit, terms.cost * redeemed + terms.send_cost)
 
+    def played(offer: Array) -> pl.DataFrame:
+        engaged, bought = observe(np.random.default_rng([seed, 1]), chances, offer)
+        return audience.select("customer", engaged=engaged, bought=bought)
+
     return World(
-        campaign, audience, lambda t: tl.Coupon(margin=margin, cost=t.cost, send_cost=t.send_cost), truth
+        campaign,
+        audience,
+        lambda t: tl.Coupon(margin=margin, cost=t.cost, send_cost=t.send_cost),
+        truth,
+        played,
     )
 
 

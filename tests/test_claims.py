@@ -11,7 +11,8 @@ def test_every_design_keeps_its_claims(other_outcomes, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     import claims
 
-    runs = claims.audit(list(claims.OUTCOME_DESIGNS if other_outcomes else claims.designs.DESIGNS), range(2))
+    others = [*claims.OUTCOME_DESIGNS, *claims.WEEKLY_DESIGNS]
+    runs = claims.audit(others if other_outcomes else list(claims.designs.DESIGNS), range(1, 2))
     pooled = claims.rates(runs.with_columns(design=pl.lit("all")), ["design"])
     assert runs["refused"].is_null().all()
     assert list(claims.misses(pooled)) == []

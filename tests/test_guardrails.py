@@ -86,7 +86,7 @@ def test_an_event_that_never_happens_unsent_is_learned():
 def test_what_cannot_be_done_is_refused(fitted):
     with pytest.raises(tl.InputError, match=r"names 'returns', but the guardrails are 'complained', 'calls'"):
         tl.plan(fitted[0], AUDIENCE, COUPON, tl.Budget(guardrail_limits={"returns": 5}))
-    with pytest.raises(tl.InputError, match="over the budget.*extra 'calls'"):
+    with pytest.raises(tl.InputError, match=r"over the budget.*extra 'calls'"):
         tl.plan(fitted[0], AUDIENCE, COUPON, tl.Budget(guardrail_limits={"calls": 5}), explore=0.2)
     with pytest.raises(tl.InputError, match="'calls' has negative values"):
         tl.fit(tl.Campaign(LOG.with_columns(pl.col("calls") - 1), **rides.ROLES, guardrails=["calls"]))

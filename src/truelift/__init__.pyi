@@ -18,6 +18,8 @@ from .explanation.drivers import Driver as Driver
 from .explanation.explaining import Explanation as Explanation, explain as explain
 from .feedback import InputError as InputError
 from .job import Result as Result, run as run
+from .loop.backtesting import Backtest as Backtest, backtest as backtest
+from .loop.readout import Readout as Readout, readout as readout
 from .models.auto import Auto as Auto
 from .models.estimators import (
     CFDR as CFDR,

@@ -1,6 +1,6 @@
 """What a send earns and costs, from the means of what people do in each arm.
 
-    profit = margin * uplift - extra payout - extra cost of sending - the guardrails' costs
+    profit = margin * lasting uplift - extra payout - extra cost of sending - the guardrails' costs
 
 Each term is the gain over the control, which may be paid too. All are linear in the means, so one formula
 serves predictions and doubly robust scores. A payout that depends on each order's size is the exception.
@@ -18,7 +18,17 @@ import numpy as np
 from truelift.arrays import Array
 from truelift.economics import Amount, Coupon, Incentive, PerOffer, by_label, percentage
 from truelift.five_strata import free_riding
-from truelift.means import ENGAGED, ENGAGED_OUTCOME, ENGAGED_PART, OUTCOME, REVENUE, Means, guardrail
+from truelift.means import (
+    ENGAGED,
+    ENGAGED_OUTCOME,
+    ENGAGED_PART,
+    LATER,
+    LATER_REVENUE,
+    OUTCOME,
+    REVENUE,
+    Means,
+    guardrail,
+)
 from truelift.menu import Menu
 
 Columns: TypeAlias = Mapping[str, Array]
@@ -213,10 +223,18 @@ class Accounts:
         if self.coupon.logged == "after" and earned == amount_in(means):
             gain = gain + payout
         gross = self.margin(columns) * gain
+        if LATER in means.quantities:
+            gross = gross + self.later(means, earned, columns).T
         profit = gross - (payout + sending)
         for name, cost in self.incentive.guardrail_costs.items():
             profit -= cost * self.harm(means, name).T
         return Money(gross.T, profit.T, payout.T, (payout_ratio * paid[1:] - paid[0] + sending).T)
+
+    def later(self, means: Means, earned: str, columns: Columns) -> Array:
+        """What each send adds to the gross profit after the window, shaped (rows, offers)."""
+        return (
+            self.margin(columns) * self.menu.effect(means, LATER_REVENUE if earned == REVENUE else LATER).T
+        ).T
 
     def harm(self, means: Means, name: str) -> Array:
         """What each send adds to a guardrail, shaped (rows, offers)."""

@@ -16,6 +16,7 @@ Meter: TypeAlias = Callable[[str, int | None], AbstractContextManager[Step]]
 logger = logging.getLogger("truelift")
 meter: ContextVar[Meter] = ContextVar("meter", default=lambda *_: nullcontext(lambda _: None))
 _heard: ContextVar[list[str] | None] = ContextVar("heard", default=None)
+_silent: ContextVar[bool] = ContextVar("silent", default=False)
 on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 # A message names a setting by its flag. These say how the same setting is written in Python.
@@ -102,6 +103,8 @@ class InputError(ValueError):
 def notice(message: str) -> None:
     """Tell the user something that they would want to know, on the `truelift` logger."""
     heard, message = _heard.get(), worded(without_passwords(message))
+    if _silent.get():
+        return
     if heard is not None:
         if message in heard:
             return
@@ -120,6 +123,17 @@ def listening(given: Iterable[str] = ()) -> Iterator[list[str]]:
         yield heard
     finally:
         _heard.reset(token)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """No notices and no progress, for work that repeats some that has had its say."""
+    tokens = _silent.set(True), meter.set(lambda *_: nullcontext(lambda _: None))
+    try:
+        yield
+    finally:
+        _silent.reset(tokens[0])
+        meter.reset(tokens[1])
 
 
 def progress(label: str, total: int | None = None) -> AbstractContextManager[Step]:

@@ -37,6 +37,7 @@ from truelift.reporting.summary import SEND_LIST, Summary
 from truelift.tables.table import Source, Table, open_table
 
 OUTPUTS = ("model.truelift", "report.html", "summary.json", SEND_LIST)
+EXPERIMENT = "experiment.csv"
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,14 +58,24 @@ class Result(Shown):
         return self.report.summary.verdict
 
     def save(self, folder: PathLike) -> None:
-        """Write the model, the report, the summary and the send list: all four into `folder`, or none."""
-        model, report, summary, sends = paths = [Path(folder) / name for name in OUTPUTS]
+        """Write the model, the report, the summary and the send list: all into `folder`, or none.
+
+        With a holdout or exploration, every row's decision goes there too, for `readout`.
+        """
+        model, report, summary, sends, *experiment = paths = [Path(folder) / name for name in self.outputs]
         refuse_overwrite(paths, self.report.inputs)
         with together():
             self.model.save(model)
             self.report.save(report)
             write_text(summary, json.dumps(self.to_dict(), indent=1, allow_nan=False))
             self.plan.save(sends, sent_only=True)
+            for path in experiment:
+                self.plan.save(path)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the files that `save` writes."""
+        return *OUTPUTS, *[EXPERIMENT] * bool(self.report.summary.experiment)
 
     def to_dict(self) -> dict[str, Any]:
         return self.report.to_dict()
@@ -102,7 +113,7 @@ def run(
         incentive: A `Coupon` or `Cash`.
         budget: The limits, applied to the audience. Without any, every profitable row is chosen.
         audience: The rows to choose from. The model uses only columns that it has. Without one, the plan
-            is for the log's own rows, scored out of fold.
+            is for the log's own rows, scored out of fold; or with periods, for those of the latest.
         method: A method, or its name.
         holdout: The share of rows that get nothing, whatever the plan.
         explore: The share of rows that get a random offer, within the budget.
@@ -156,6 +167,8 @@ class Job:
         seed: int,
         carry: Sequence[str] = (),
     ) -> Job:
+        if campaign.roles.period and not audience:
+            audience = campaign.rows_of(campaign.periods[-1:])
         study = Study.of(campaign, seed, audience.columns if audience else None, incentive, carry)
         return cls(study, method.fit_study(study), audience)
 
@@ -183,6 +196,6 @@ class Job:
         if self.audience:
             reading, sent = audience.table.reading, plan.sent / plan.rows
             check_strangers(model, audience.sample, reading, valuation, sent, accept_shift)
-            log = constrained(repriced(log, valuation, audience, accept_shift), valuation, model, audience)
-            log = matched(log, valuation, model, audience)
+            log = constrained(repriced(log, valuation, audience, accept_shift), valuation, audience)
+            log = matched(log, valuation, audience)
         return Summary(with_bill(evaluation_of(*evaluator_of(log, plan)), plan), [], plan)

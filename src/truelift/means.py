@@ -13,6 +13,10 @@ from truelift.arrays import Array
 ENGAGED, OUTCOME, ENGAGED_OUTCOME = YES_OR_NO = ("engaged", "outcome", "engaged_outcome")
 REVENUE, ENGAGED_REVENUE = BY_ORDER = ("revenue", "engaged_revenue")
 PURCHASE, ENGAGED_PURCHASE = NUMERIC = ("purchase", "engaged_purchase")  # Whether a number is above zero.
+LATER, LATER_REVENUE = (
+    "later",
+    "later_revenue",
+)  # What an offer adds after the window, where its effect fades.
 ENGAGED_PART = {OUTCOME: ENGAGED_OUTCOME, REVENUE: ENGAGED_REVENUE, PURCHASE: ENGAGED_PURCHASE}
 
 

@@ -21,13 +21,14 @@ from truelift.campaigns.units import names_a_unit
 from truelift.display import percent
 from truelift.economics import PerOffer
 from truelift.feedback import InputError, counted, expect, notice, quoted
-from truelift.spelling import ages
+from truelift.spelling import ages, periods
 from truelift.spelling.values import Reading
 from truelift.tables.shards import Shards
 from truelift.tables.sheets import name_key
 from truelift.tables.table import Source, Table, open_table
 
 _MOST_COUNT_ROWS, MAX_COUNTED_PEOPLE = 100_000, 20_000_000
+_FOLLOW_UPS = ("converted_later", "revenue_later")  # As `prepare` names them.
 _ANY_VISIT = re.compile(r"visit|session|log(ged)? ?in|brows|active|\bsite\b")
 _COUNT = re.compile(
     r"n|count|cnt|freq(uency)?|weight|total|size|(n |num |count )?(customers|users|people|rows)"
@@ -67,6 +68,10 @@ class Campaign:
         dose: The treatment is an amount, such as the depth of a discount, with 0 for the control. `offers`
             then names the doses that plans may use, and every row is learned from.
         guardrails: Further outcomes to learn and report, such as unsubscribes or returns.
+        period: The date or number of the campaign that a row belongs to. Estimates adjust for it, recent
+            periods count for more where the effect has drifted, and profit is proven forward in time.
+        later: The outcome over a further span after its window, blank where that has not passed yet. By
+            default, the column named like the outcome with `_later`, which `prepare` writes.
         reading: Settles what a file leaves ambiguous.
 
     Raises:
@@ -106,6 +111,8 @@ class Campaign:
         outcome_kind: str | None = None,
         dose: bool = False,
         guardrails: Sequence[str] = (),
+        period: str | None = None,
+        later: str | None = None,
         reading: Reading | None = None,
     ) -> None:
         self.roles = roles = Roles(
@@ -133,9 +140,14 @@ class Campaign:
             outcome_kind=outcome_kind,
             dose=dose,
             guardrails=list(dict.fromkeys(_names(guardrails))),
+            period=period,
+            later=later or None,
         )
         self.table = open_table(log, [*roles.columns, *roles.named_features], reading)
         self.table.find([*roles.columns, *roles.named_features, *roles.ignore])
+        named = {name_key(name) for name in (*roles.columns, *roles.named_features, *roles.ignore)}
+        if later is None and self.table.has(usual := f"{outcome}_later") and name_key(usual) not in named:
+            self.roles = roles = replace(roles, later=usual)
         self._observer = Observer(roles, self.table.reading)
         cells, tallied = self._count()
         if cells.is_empty():
@@ -155,7 +167,11 @@ class Campaign:
     def like(cls, log: Source, roles: Roles, reading: Reading | None = None) -> Campaign:
         """Another log whose columns have the same roles. It need not have those that were left out."""
         table = open_table(log, [*roles.columns, *roles.named_features], reading)
-        for flag, names in {"--adjust-for": roles.adjust_for, "--weight": [roles.weight]}.items():
+        for flag, names in {
+            "--adjust-for": roles.adjust_for,
+            "--weight": [roles.weight],
+            "--period": [roles.period],
+        }.items():
             if lacking := [name for name in names if name and not table.has(name)]:
                 raise InputError(
                     f"{table.name} has no column {quoted(lacking)}, which the model's log gave as {flag}. "
@@ -168,6 +184,7 @@ class Campaign:
 
         features = None if roles.features is None else present(roles.named_features)
         lists: dict[str, Any] = {"features": features, "ignore": present(roles.ignore)}
+        lists["later"] = roles.later if roles.later and table.has(roles.later) else ""
         return cls(table, **asdict(replace(roles, user_features=(), item_features=(), **lists)))
 
     def __len__(self) -> int:
@@ -200,7 +217,7 @@ class Campaign:
         roles = self.roles
         if roles.features is not None:
             return list(dict.fromkeys(self.table.find(roles.named_features)))
-        taken = {name_key(name) for name in (*roles.columns, *roles.ignore)}
+        taken = {name_key(name) for name in (*roles.columns, *roles.ignore, *_FOLLOW_UPS)}
         return self.table.find(name for name in self.table.columns if name_key(name) not in taken)
 
     def with_roles(self, **changes: Any) -> Campaign:
@@ -228,6 +245,28 @@ class Campaign:
     def parsed(self, also: Sequence[str] = ()) -> Shards | None:
         """`Table.keep` of all the columns that a fit looks at."""
         return self.table.keep([*self.roles.columns, *self.features, *self.unit_names, *also])
+
+    @cached_property
+    def periods(self) -> list[str]:
+        """Their labels, in order."""
+        column, reading = str(self.roles.period), self.table.reading
+        found = (
+            self.table.read([column])
+            .map(lambda f: periods.labels(f[column], reading).unique().to_frame())
+            .collect()
+        )
+        names = found.to_series().unique().sort()
+        periods.check_ordered(names, column)
+        return list(dict(sorted(zip(periods.order(names), names, strict=True))).values())
+
+    def rows_of(self, labels: Sequence[str]) -> Table:
+        """The table's rows in some of its periods. They keep their positions."""
+        (column,), reading = self.table.find([str(self.roles.period)]), self.table.reading
+        wanted = periods.order(pl.Series(labels)).implode()
+        return self.table.changed(
+            [column],
+            lambda frame: frame.filter(periods.order(periods.labels(frame[column], reading)).is_in(wanted)),
+        )
 
     @property
     def unit_names(self) -> list[str]:

@@ -16,7 +16,7 @@ from truelift.campaigns.roles import Roles
 from truelift.economics import PerOffer, for_each_offer
 from truelift.feedback import InputError, counted
 from truelift.hashing import mix
-from truelift.spelling import values
+from truelift.spelling import periods, values
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, Shards, pack, unpack
 
@@ -24,6 +24,8 @@ ARM, ENGAGED, BOUGHT, REVENUE, GIVEN, WEIGHT, KEY, CELL = (
     f"__{name}__" for name in ("arm", "engaged", "bought", "revenue", "given", "weight", "key", "cell")
 )
 AMOUNT, POSITION, GUARDRAILS = (f"__{name}__" for name in ("amount", "position", "guardrails"))
+LATER, PERIOD = "__later__", "__period__"
+PERIOD_LABEL = "the period"  # Messages name it, as they do any column that is adjusted for.
 _MOST_LABELS = 1_000
 
 
@@ -80,6 +82,12 @@ class Observer:
             frame = frame.with_columns(pack(**{GUARDRAILS: further}))
         if roles.revenue:
             frame = frame.with_columns(self._revenue(frame[roles.revenue], bought))
+        if roles.later:
+            later = values.numbers(frame[roles.later], self.reading).fill_null(np.nan)
+            frame = frame.with_columns((0.0 - later if roles.goal == "min" else later).alias(LATER))
+        if roles.period:
+            label = periods.labels(frame[roles.period], self.reading)
+            frame = frame.with_columns(label.alias(PERIOD_LABEL), periods.order(label).alias(PERIOD))
         if roles.weight:
             frame = frame.with_columns(weights(frame[roles.weight], self.reading).alias(WEIGHT))
         if roles.propensity is not None:

@@ -12,7 +12,7 @@ from truelift.spelling import ages
 from truelift.tables.sheets import name_key
 
 OUTCOME_KINDS = ("binary", "count", "amount")
-_SINGLE = "treatment", "outcome", "engagement", "revenue", "id", "user", "item", "weight"
+_SINGLE = "treatment", "outcome", "engagement", "revenue", "id", "user", "item", "weight", "period", "later"
 _UNWANTED = re.compile(
     r"churn|cancel|unsub|opt(ed)? ?out|refund|default|charge ?(back|off)|complain|attrit|fraud|delinq"
     r"|uninstall|no ?show|drop(ped)? ?out|abandon|terminat|deactivat|inactiv|dormant|\b(not?|non) "
@@ -53,6 +53,8 @@ class Roles:
     outcome_kind: str | None = None
     dose: bool = False
     guardrails: Sequence[str] = ()
+    period: str | None = None
+    later: str | None = None
 
     def __post_init__(self) -> None:
         for role in (*_SINGLE, "cluster"):
@@ -152,6 +154,6 @@ class Roles:
     @property
     def columns(self) -> list[str]:
         """Every column that has a role other than feature."""
-        design = [name for name in (self.cluster, self.weight) if name]
+        design = [name for name in (self.cluster, self.weight, self.period, self.later) if name]
         known_before = [*self.adjust_for, *ages.as_of_columns(self.as_of)]
         return [*self.observations, *self.identifiers, *self.propensity_columns, *design, *known_before]

@@ -126,6 +126,8 @@ class DesignFlags:
     cluster: Annotated[str | None, flag("COL", "The unit that was randomised, such as a store.")] = None
     weight: Annotated[str | None, flag("COL", "How many people each row stands for.")] = None
     as_of: Annotated[str | None, flag("COL|DATE", "Date features become ages at this time.")] = None
+    period: Annotated[str | None, flag("COL", "The date or number of each row's campaign.")] = None
+    later: Annotated[str | None, flag("COL", "The outcome after its window. Default: OUTCOME_later.")] = None
 
     def roles(self) -> Arguments:
         return vars(self) | {name: names(*getattr(self, name) or ()) for name in ("ignore", "adjust_for")}

@@ -57,7 +57,7 @@ def run(
     )
     result.save(out)
     print(result.detail if detail else result)
-    wrote(*(out / name for name in OUTPUTS))
+    wrote(*(out / name for name in result.outputs))
 
 
 @command(f"fit {_ROLES} --out model.truelift")

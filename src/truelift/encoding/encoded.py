@@ -13,11 +13,12 @@ import polars as pl
 from truelift.arrays import Array
 from truelift.campaigns import sampling
 from truelift.campaigns.campaign import Campaign
-from truelift.campaigns.observing import AMOUNT, ARM, BOUGHT, ENGAGED, KEY, POSITION
+from truelift.campaigns.observing import AMOUNT, ARM, BOUGHT, ENGAGED, KEY, PERIOD_LABEL, POSITION
 from truelift.encoding.assignment import is_code, may_be_code
 from truelift.encoding.binning import learn_column, learn_labels
 from truelift.encoding.features import RARE_LABEL, Binned, Encoder, Features
 from truelift.encoding.layout import Layout
+from truelift.encoding.periods import Periods
 from truelift.encoding.rows import CLUSTER, Rows, content_hash, first_named, has_repeats, identity
 from truelift.encoding.survey import crowds_among_copies, with_ids, with_units
 from truelift.feedback import InputError, notice, quoted
@@ -59,7 +60,9 @@ class EncodedLog:
         campaign.table.find(carry)
         used = {name_key(name) for name in (*layout.inputs, *roles.named_features, *carry)}
         spare = [name for name in campaign.features if name_key(name) not in used]
-        spare += [name for name in ages.as_of_columns(roles.as_of) if name not in roles.adjust_for]
+        spare += [
+            name for name in ages.as_of_columns(roles.as_of) if name not in (*roles.adjust_for, roles.period)
+        ]
         hints = [] if surveyed else campaign.unit_names
         looked_at = [*spare, *hints, *filter(None, [roles.id, roles.user, roles.cluster, layout.roles.id])]
         searched = layout.encoder.binned if roles.propensity is None else []
@@ -107,6 +110,10 @@ class EncodedLog:
         return Rows.of(self.frame)
 
     @cached_property
+    def periods(self) -> Periods:
+        return Periods.of(self.frame, self.rows, self.layout.arms, self.campaign.roles.period)
+
+    @cached_property
     def sample(self) -> EncodedLog:
         """With few enough rows in `frame` to test every column quickly. They are in the order of a hash."""
         if len(self.frame) <= _CHECKED_ROWS:
@@ -132,7 +139,7 @@ class EncodedLog:
 
     @cached_property
     def covariates(self) -> Encoder:
-        """The columns of `adjust_for`, and the `codes`. Each log has its own waves or sites.
+        """The columns of `adjust_for`, the `codes` and the period. Each log has its own waves or sites.
 
         A number or a date whose values recur may be a code, so it is also taken as a label.
         """
@@ -144,6 +151,8 @@ class EncodedLog:
                 columns.append(column)
             if column.kind != "label" and 4 < raw.n_unique() <= len(raw) / RARE_LABEL:
                 columns.append(learn_labels(raw)[0])
+        if self.campaign.roles.period:
+            columns.append(learn_labels(self.frame[PERIOD_LABEL])[0])
         varying = [column for column in columns if column.varies]
         return Encoder(with_ids(varying, lambda _: LocalShards.of(self.frame), self.reading))
 

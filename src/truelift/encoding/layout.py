@@ -19,6 +19,9 @@ from truelift.campaigns.observing import (
     GIVEN,
     GUARDRAILS,
     KEY,
+    LATER,
+    PERIOD,
+    PERIOD_LABEL,
     POSITION,
     REVENUE,
     WEIGHT,
@@ -139,7 +142,7 @@ class Layout:
             FOLD: first_named(cluster, owner),
         }
         observed = ARM, ENGAGED, BOUGHT, REVENUE, AMOUNT, POSITION, GUARDRAILS, GIVEN, WEIGHT
-        kept = [ROW, *observed, *dict.fromkeys(carry), CHANCE]
+        kept = [ROW, *observed, LATER, PERIOD, PERIOD_LABEL, *dict.fromkeys(carry), CHANCE]
         frame = frame[[name for name in kept if name in frame.columns]]
         return frame.with_columns(*x.packed(), *pack(**units_of_row))
 

@@ -19,6 +19,8 @@ from truelift.campaigns.observing import (
     GIVEN,
     GUARDRAILS,
     KEY,
+    LATER,
+    PERIOD,
     POSITION,
     REVENUE,
     WEIGHT,
@@ -46,6 +48,8 @@ class Rows:
         amount: A numeric outcome. `bought` is then whether the log had it above zero.
         position: Where the row's dose lies among the arms, which are its knots.
         guardrails: Shaped (rows, guardrails).
+        period: A number that rises with the periods.
+        later: The outcome after its window, or NaN where that was not followed.
     """
 
     x: Features
@@ -61,6 +65,8 @@ class Rows:
     amount: Array | None = None
     position: Array | None = None
     guardrails: Array | None = None
+    period: Array | None = None
+    later: Array | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Rows:
@@ -82,6 +88,8 @@ class Rows:
             optional(AMOUNT),
             optional(POSITION),
             optional(GUARDRAILS),
+            optional(PERIOD),
+            optional(LATER),
         )
 
     def __len__(self) -> int:
@@ -147,7 +155,7 @@ class Rows:
     def doubly_robust(self, predicted: Means) -> Means:
         """Unbiased scores for the means, if either the predictions or the propensities are right."""
         observed, weight, scores = self.observed(), self.inverse_propensity(1 + predicted.offers), {}
-        for quantity in predicted.quantities:
+        for quantity in (name for name in predicted.quantities if name in observed):
             mean = predicted.by_arm(quantity)
             expected = mean if self.position is None else self.as_sent(mean)[:, None]
             scores[quantity] = mean + weight * (observed[quantity][:, None] - expected)

@@ -13,7 +13,7 @@ from truelift.arrays import Array
 from truelift.encoding.rows import FOLDS
 from truelift.evaluation.moments import Columns, Score, Steps
 from truelift.evaluation.scored import Batch, ScoredLog
-from truelift.means import OUTCOME, YES_OR_NO, Means, guardrail
+from truelift.means import LATER, OUTCOME, YES_OR_NO, Means, guardrail
 from truelift.models.model import Ranking
 from truelift.policy.allocation import Cutoff, decide, solve
 from truelift.policy.budget import Limits
@@ -25,6 +25,7 @@ from truelift.policy.valuation import Prospects, Valuation
 from truelift.tables.shards import LocalShards
 
 RULED_OUT = -1e38
+AFTERWARD = "profit after the window"
 AT_NEIGHBOURS = "profit at the dose below", "profit at the dose above"
 
 
@@ -117,6 +118,8 @@ class Valued:
             accounts.waste(means, self.prospects.means, amounts),
             accounts.menu.effect(means, OUTCOME),
         )
+        if LATER in means.quantities:
+            uplift = uplift + accounts.menu.effect(means, LATER)
         metrics = {"profit": money.profit, "spend": money.spend, "conversions": uplift, "waste": waste}
         for place, name in enumerate(accounts.menu.guardrails):
             metrics[guardrail(place)] = accounts.harm(means, name)
@@ -125,6 +128,8 @@ class Valued:
                 replace(accounts, menu=m).money(means, amounts).profit for m in (menu, accounts.menu)
             )
             metrics[metric] = money.profit + as_if - as_is
+        if later := self.batch.later_scores:
+            metrics[AFTERWARD] = accounts.later(later, accounts.earned_on(means), amounts)
         supported = self.batch.supported[:, None].astype(float)
         return {"sent": np.ones_like(waste)} | {name: table * supported for name, table in metrics.items()}
 
@@ -180,14 +185,14 @@ class Evaluator:
     @classmethod
     def of(cls, log: ScoredLog, valuation: Valuation, plan: Plan | None = None) -> Evaluator:
         """For the plan that a valuation gives on the log's own rows. Pass that `plan` if it is made."""
-        budget, limits = valuation.budget, valuation.budget.limits(log.campaign.people)
+        budget, limits = valuation.budget, valuation.budget.limits(log.people)
         if plan:
             valuation, limits = plan.policy.rule.valuation, plan.limits
         elif budget.on_money or limits.many:
             rule = Rule(valuation, log.model.ranking)
-            calibration = calibrated(log.model, rule, log.shards, log.campaign.people, log.reading)
+            calibration = calibrated(log.model, rule, log.shards, log.people, log.reading)
             valuation, limits = calibration.rule.valuation, calibration.limits
-        return cls(log, valuation, limits.scaled(log.sample.rows.weight.sum() / log.campaign.people))
+        return cls(log, valuation, limits.scaled(log.sample.rows.weight.sum() / log.people))
 
     def beside(self, other: Evaluator) -> Evaluator:
         """With what another, of the same log and amounts, has worked out already."""

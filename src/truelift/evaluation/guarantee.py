@@ -30,7 +30,15 @@ def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None
     ranking, reading, profit = log.model.ranking, log.reading, Score("profit", "plan")
     accounts, roles = valuation.accounts, log.campaign.roles
     unbounded = accounts.uses_amounts or roles.numeric or accounts.incentive.guardrail_costs
-    if unbounded or accounts.names_control or roles.dose or log.reweighting or roles.weight:
+    if (
+        unbounded
+        or accounts.names_control
+        or roles.dose
+        or log.reweighting
+        or roles.weight
+        or roles.period
+        or log.model.fades
+    ):
         return None
 
     def earned(batch: Batch) -> Columns:

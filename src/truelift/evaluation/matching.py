@@ -18,7 +18,6 @@ from truelift.evaluation.evaluator import Valued
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import InputError, notice
 from truelift.hashing import uniform
-from truelift.models.model import Model
 from truelift.policy.audience import Audience
 from truelift.policy.candidates import of_offer
 from truelift.policy.valuation import Valuation, amounts, unpack_means
@@ -93,7 +92,7 @@ def repriced(log: ScoredLog, valuation: Valuation, audience: Audience, accept_sh
     return replace(log, shards=log.shards.map(reprice)) if changes else log
 
 
-def constrained(log: ScoredLog, valuation: Valuation, model: Model, audience: Audience) -> ScoredLog:
+def constrained(log: ScoredLog, valuation: Valuation, audience: Audience) -> ScoredLog:
     """The log with the audience's exclusions, eligibility and groups.
 
     Each row takes those of someone in the audience whom its fold's fit expects about as much of, unless the
@@ -104,7 +103,7 @@ def constrained(log: ScoredLog, valuation: Valuation, model: Model, audience: Au
         return log
     accounts, reading = valuation.accounts, log.reading
     theirs = amounts(some, valuation.incentive, audience.table.reading)
-    profits = [_best(accounts.money(means, theirs))[0] for means in model.by_fit(Features.of(some))]
+    profits = [_best(accounts.money(means, theirs))[0] for means in log.fits.by_fit(Features.of(some))]
     orders, donors = [profit.argsort(kind="stable") for profit in profits], some[names]
 
     def borrow(frame: pl.DataFrame) -> pl.DataFrame:
@@ -147,11 +146,10 @@ def _counts(group: Array, people: Array) -> Array:
     return np.bincount(group, people, _GROUPS) * people.sum() / (people @ people)
 
 
-def matched(log: ScoredLog, valuation: Valuation, model: Model, audience: Audience) -> ScoredLog:
+def matched(log: ScoredLog, valuation: Valuation, audience: Audience) -> ScoredLog:
     """The held-out log, weighted if the audience is clearly another mix of people.
 
     Each fold is matched by the fit that never saw it, so no weight depends on its row's outcome.
-    `model` is the one that scored the audience.
     """
     folds, some, reading = _by_fold(valuation, log.sample), audience.sample, audience.table.reading
     if min(len(members) for members, _ in folds) < _LEAST_ROWS:
@@ -160,7 +158,7 @@ def matched(log: ScoredLog, valuation: Valuation, model: Model, audience: Audien
     their_amounts = amounts(some, valuation.incentive, reading)
     their_people = unpack(some, WEIGHT) if WEIGHT in some.columns else np.ones(len(some))
     grids, ratios, surprise = [], [], 0.0
-    for predicted, (members, money) in zip(model.by_fit(x), folds, strict=True):
+    for predicted, (members, money) in zip(log.fits.by_fit(x), folds, strict=True):
         grids.append(grid := _Grid.of(money))
         theirs = valuation.money(predicted, their_amounts)
         past = _counts(grid(money), log.sample.rows.weight[members])

@@ -8,18 +8,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.roles import Roles
 from truelift.display import Block, Form, Shown, figure, percent
 from truelift.economics import Incentive
 from truelift.evaluation.contest import GAIN, LEFT_OUT, PLAN, RANKED, UNLIMITED, Contender, Contest, Mix
 from truelift.evaluation.curves import Outcome, curves
-from truelift.evaluation.evaluator import AT_NEIGHBOURS, Evaluator, Valued
+from truelift.evaluation.evaluator import AFTERWARD, AT_NEIGHBOURS, Evaluator, Valued
 from truelift.evaluation.guarantee import profit_lower_bound
 from truelift.evaluation.moments import PER_THOUSAND, Estimate, Moments, Score, plain, tabulated
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.feedback import counted
 from truelift.means import guardrail
+from truelift.models.drift import Range
 from truelift.models.model import Model
 from truelift.models.study import Study
 from truelift.policy.budget import Budget
@@ -159,7 +162,7 @@ class Evaluation(Shown):
                 f"Only {self.rows:,} of them had a chance of each arm, and the figures count sends to those "
                 f"alone: {percent(self.share_sent - self.share_unsupported)} of all rows."
             )
-        judged = counted(self.rows + self.left_out, "held-out row")
+        judged = self.evaluator.log.proof or counted(self.rows + self.left_out, "held-out row")
         aim, control = self.roles.aim, self.evaluator.log.campaign.arms.control
         title = f"Sending to {self.share_sent:.1%}, judged on {judged}"
         return [
@@ -231,7 +234,7 @@ def evaluation_of(evaluator: Evaluator, mix: Mix | None = None) -> Evaluation:
     offers = valuation.offers
     single = contest.hardest(moments, "best_single_offer").offer if len(offers) > 1 else None
     blanket = [Outcome.read(moments, Contender("everyone", a), steps) for a in range(len(offers))]
-    people = round(evaluator.log.campaign.people)
+    people = round(evaluator.log.people)
     left_out = round(people * moments.mean(LEFT_OUT).estimate)
     return Evaluation(
         **_of_the_plan(evaluator, contest, moments),
@@ -283,6 +286,14 @@ def _of_the_plan(evaluator: Evaluator, contest: Contest, moments: Moments) -> di
     metrics = "profit", *AT_NEIGHBOURS * evaluator.valuation.menu.untested
     profits = [moments.gain(Score(metric, PLAN), steps["profit"], learned) for metric in metrics]
     profit = Estimate(profits[0].estimate, min(p.low for p in profits), max(p.high for p in profits))
+    if Score(AFTERWARD, PLAN) in moments.names:  # A loss that is not proven still lowers the low end.
+        profit = replace(profit, low=profit.low + min(0.0, moments.mean(Score(AFTERWARD, PLAN)).estimate))
+    if outlook := evaluator.log.outlook:
+        gross = contest.mix.of(evaluator.offer, evaluator.sample.expected.gross)
+        allowed = outlook.allowed_for(
+            Range(*vars(profit).values()), float(np.average(gross, weights=evaluator.log.sample.people))
+        )
+        profit = Estimate(*allowed)
     return {
         "plan": Outcome.read(moments, PLAN, steps, everyone).with_metrics(profit=profit),
         "baselines": contest.baselines(moments, steps["profit"]),

@@ -14,22 +14,23 @@ import polars as pl
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import KEY
-from truelift.encoding.encoded import with_covariates
-from truelift.encoding.rows import CLUSTER, FOLDS, PERSON, PROPENSITY, Rows
+from truelift.encoding.rows import CLUSTER, FOLDS, PERSON, Rows
 from truelift.evaluation.moments import ROWS, Columns, Moments, cluster_starts
+from truelift.evaluation.scoring import FIT, LATER_SCORES, SCORES, SUPPORTED, Scoring
 from truelift.hashing import uniform
 from truelift.means import Means
-from truelift.models.folds import by_fold
+from truelift.models.drift import Outlook
+from truelift.models.forward import Proof
+from truelift.models.lasting import period_means
 from truelift.models.model import Model
-from truelift.models.propensity import Assignment, supported
+from truelift.models.propensity import Assignment
 from truelift.models.study import Study
-from truelift.policy.valuation import Valuation, pack_means, unpack_means
+from truelift.policy.valuation import Valuation, unpack_means
 from truelift.spelling.values import Reading
-from truelift.tables.shards import Shards, pack, unpack
+from truelift.tables.shards import Shards, unpack
 
 SAMPLE_ROWS = 250_000
 _BATCH_ROWS = 50_000
-_SUPPORTED, _SCORES, _FIT = "__supported__", "__scores__", "__fit__"
 Key = TypeVar("Key")
 
 
@@ -57,12 +58,18 @@ class Batch:
 
     @cached_property
     def scores(self) -> Means:
-        return unpack_means(self.frame, _SCORES)
+        return unpack_means(self.frame, SCORES)
+
+    @cached_property
+    def later_scores(self) -> Means | None:
+        """Of the effect after the window, where it was followed up but no loss was found."""
+        kept = any(name.startswith(LATER_SCORES) for name in self.frame.columns)
+        return unpack_means(self.frame, LATER_SCORES) if kept else None
 
     @cached_property
     def supported(self) -> Array:
         """Which rows had a real chance of every arm. The others' scores mean nothing."""
-        return unpack(self.frame, _SUPPORTED)
+        return unpack(self.frame, SUPPORTED)
 
     @cached_property
     def people(self) -> Array:
@@ -77,8 +84,8 @@ class Batch:
     @cached_property
     def by_every_fit(self) -> list[Means]:
         """Each fit's predictions for all of these rows, where they were kept."""
-        kept = any(name.startswith(_FIT) for name in self.frame.columns)
-        return [unpack_means(self.frame, f"{_FIT}{fold}") for fold in range(FOLDS)] if kept else []
+        kept = any(name.startswith(FIT) for name in self.frame.columns)
+        return [unpack_means(self.frame, f"{FIT}{fold}") for fold in range(FOLDS)] if kept else []
 
     def thinned(self, most: int, among: Array | slice = slice(None)) -> Array:
         """The places of up to `most` rows, chosen by their hashes so that the file's order plays no part."""
@@ -112,6 +119,10 @@ class ScoredLog:
 
     Attributes:
         shards: The rows that estimates are means over, with each cluster's together.
+        fits: The model or, for its own latest periods, its fit from before them.
+        people: How many the rows stand for. With periods that is one campaign, which a budget is for.
+        periods: The labels of those that prove a plan.
+        outlook: How the next period may differ from those, where the estimates are a promise for it.
         degrees: The degrees of freedom, where the randomised clusters are few enough to set them.
         reweighting: Further weights, which make the rows resemble an audience.
     """
@@ -120,44 +131,84 @@ class ScoredLog:
     campaign: Campaign
     assignment: Assignment
     shards: Shards
+    fits: Model
+    people: float
+    periods: list[str]
+    outlook: Outlook | None
     degrees: float | None = None
     reweighting: Callable[[Batch], Array] | None = None
 
     @classmethod
-    def of(cls, model: Model, study: Study, valuation: Valuation | None = None) -> ScoredLog:
-        """Under a `valuation` with a cap, a user's rows are in different folds, so every fit scores them."""
+    def of(
+        cls, model: Model, study: Study, valuation: Valuation | None = None, proof: Proof | None = None
+    ) -> ScoredLog:
+        """Under a `valuation` with a cap, a user's rows are in different folds, so every fit scores them.
+
+        With a `valuation`, a plan is judged on the periods that the fits have not seen. Without, on them all.
+        """
         roles = model.layout.roles
         every_fit = bool(valuation and valuation.budget.per_user and roles.user and not roles.cluster)
-        assignment, outcome_models = study.assignment, study.outcome_models
-        covariates, reading = study.log.covariates, study.log.reading
-
-        def score(frame: pl.DataFrame) -> pl.DataFrame:
-            rows, adjusted = Rows.of(frame), assignment.apply(with_covariates(frame, covariates, reading))
-            expected = predicted = model.held_out(rows)
-            if outcome_models:
-                expected = replace(predicted, values=by_fold([*outcome_models], adjusted))
-            for fold, alone in enumerate(model.by_fit(rows.x) if every_fit else ()):
-                frame = frame.with_columns(pack_means(alone, f"{_FIT}{fold}"))
-            scores = pack_means(adjusted.doubly_robust(expected), _SCORES)
-            comparable = pl.Series(_SUPPORTED, supported(adjusted, assignment.shares))
-            propensity = pack(**{PROPENSITY: np.asarray(adjusted.propensity)})
-            return frame.with_columns(*pack_means(predicted), *scores, *propensity, comparable)
-
-        shards = study.log.shards.map(lambda frame: pl.concat(map(score, [*_slices(frame)] or [frame])))
-        if study.log.clustered:
+        log, periods, forward = study.log, study.log.periods, model.forward
+        fits, proving, outlook = model, np.ones(len(periods), bool), None
+        if valuation and forward and log.campaign.roles.period and periods.order[-1] >= forward.first_proving:
+            if periods.order[-1] > forward.last:
+                proving = periods.order > forward.last
+            else:
+                fits, proving, outlook = (
+                    model.earlier,
+                    periods.order >= forward.first_proving,
+                    forward.outlook,
+                )
+        proof = proof or Proof.of(
+            periods, proving, forward.decay if forward else 1.0, one_campaign=bool(valuation)
+        )
+        usual_later = period_means(log.rows, periods) if periods.followed.any() else None
+        score = Scoring(
+            fits,
+            study.assignment,
+            study.outcome_models,
+            log.covariates,
+            log.reading,
+            proof,
+            usual_later,
+            every_fit,
+        )
+        shards = log.shards.map(lambda frame: pl.concat(map(score, [*_slices(frame)] or [frame])))
+        if log.clustered:
             shards = shards.regroup(CLUSTER).map(lambda frame: frame.sort(CLUSTER, KEY))
-        degrees = _degrees_of_freedom(study.log.rows) if study.log.clustered else None
-        return cls(model, study.log.campaign, assignment, shards.keep("Scoring held-out rows"), degrees)
+        return cls(
+            model,
+            log.campaign,
+            study.assignment,
+            shards.keep("Scoring held-out rows"),
+            fits,
+            float(proof.weight @ periods.people) if len(periods) > 1 else log.campaign.people,
+            [label for label, proves in zip(periods.labels, proof.proving, strict=True) if proves and label],
+            outlook,
+            _degrees_of_freedom(log.rows) if log.clustered else None,
+        )
 
     @property
     def reading(self) -> Reading:
         return self.campaign.table.reading
 
+    @property
+    def proof(self) -> str:
+        """Which periods the estimates are from, in words. Empty without any."""
+        if not self.periods:
+            return ""
+        first, last = self.periods[0], self.periods[-1]
+        named = f"period {first!r}" if first == last else f"periods {first!r} to {last!r}"
+        forward = self.model.forward and (
+            self.fits is not self.model or self.assignment.periods.order[-1] > self.model.forward.last
+        )
+        return f"{named}, by a model fitted on earlier ones" if forward else f"held-out people of {named}"
+
     @cached_property
     def with_overlap(self) -> ScoredLog:
         """The rows that can compare the arms, as they are in the log."""
-        if self.shards.total(lambda frame: (~frame[_SUPPORTED]).sum()):
-            return replace(self, shards=self.shards.filter(pl.col(_SUPPORTED)), reweighting=None)
+        if self.shards.total(lambda frame: (~frame[SUPPORTED]).sum()):
+            return replace(self, shards=self.shards.filter(pl.col(SUPPORTED)), reweighting=None)
         return replace(self, reweighting=None) if self.reweighting else self
 
     @cached_property
@@ -166,7 +217,7 @@ class ScoredLog:
         share, unit = SAMPLE_ROWS / len(self.campaign), PERSON if self.model.layout.roles.person else KEY
 
         def sampled(frame: pl.DataFrame) -> pl.DataFrame:
-            return frame.drop(f"^{_SCORES}.*$").filter(uniform(unpack(frame, unit), 0, "sample") < share)
+            return frame.drop(f"^{SCORES}.*$").filter(uniform(unpack(frame, unit), 0, "sample") < share)
 
         return Batch(self.shards.map(sampled).collect(), self.reading, self.reweighting)
 

@@ -156,23 +156,29 @@ class Background:
         return points
 
 
-def _with_intervals(
+def by_delta_method(
     measures: Callable[[Array], Array], predicted: Array, residuals: Array, covariances: Array
-) -> tuple[dict[str, float], dict[str, Estimate]]:
-    """By the delta method, which is exact but for a coupon that depends on each order's size."""
+) -> tuple[Array, Array, Array]:
+    """Some measures of a group of `Evidence`: as predicted, as held out, and the standard errors of that.
+
+    It is exact but for a coupon that depends on each order's size.
+    """
     steps = 1e-4 * (abs(predicted) + np.sqrt(np.einsum("aqq->aq", covariances)) + 1e-9)
     nudges = np.diag(steps.ravel()).reshape(-1, *predicted.shape)
     values = measures(np.concatenate([predicted[None], predicted + nudges]))
     slopes = (values[:, 1:] - values[:, :1]).reshape(-1, *predicted.shape) / steps
-    means = values[:, 0] + np.einsum("maq,aq->m", slopes, residuals)
-    reaches = Z * np.sqrt(np.einsum("maq,aqr,mar->m", slopes, covariances, slopes).clip(min=0))
+    errors = np.sqrt(np.einsum("maq,aqr,mar->m", slopes, covariances, slopes).clip(min=0))
+    return values[:, 0], values[:, 0] + np.einsum("maq,aq->m", slopes, residuals), errors
+
+
+def _with_intervals(
+    measures: Callable[[Array], Array], *group: Array
+) -> tuple[dict[str, float], dict[str, Estimate]]:
+    predicted, means, errors = (part.tolist() for part in by_delta_method(measures, *group))
     estimates = (
-        Estimate(mean, mean - reach, mean + reach)
-        for mean, reach in zip(means.tolist(), reaches.tolist(), strict=True)
+        Estimate(mean, mean - Z * error, mean + Z * error) for mean, error in zip(means, errors, strict=True)
     )
-    return dict(zip(MEASURES, values[:, 0].tolist(), strict=True)), dict(
-        zip(MEASURES, estimates, strict=True)
-    )
+    return dict(zip(MEASURES, predicted, strict=True)), dict(zip(MEASURES, estimates, strict=True))
 
 
 def _gap(curve: list[Point], measure: str) -> Estimate | None:

@@ -6,14 +6,16 @@ same totals serve any margin and cost.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from truelift.arrays import Array
 from truelift.encoding.features import MISSING, Column, Encoder
 from truelift.encoding.rows import Rows, has_repeats
-from truelift.means import Means
+from truelift.means import OUTCOME, Means
 
 GROUPS = 9  # A feature's blanks are group 0.
 _GROUP_ROWS = 150  # Of the smallest arm, that a group should have on average.
@@ -58,13 +60,28 @@ class Evidence:
     @classmethod
     def of(cls, encoder: Encoder, rows: Rows, held_out: Means) -> Evidence:
         """The `rows` must have their propensities."""
+        groups = int(
+            np.clip(np.bincount(rows.arm, minlength=1 + held_out.offers).min() // _GROUP_ROWS, 2, GROUPS - 1)
+        )
+        columns = zip(encoder.binned, rows.x.bins.T, strict=True)
+        groupings = chain((grouping(c, groups)[bins] for c, bins in columns), [np.zeros(len(rows), int)])
+        return cls.by_groups(groups, rows, held_out, groupings)
+
+    @classmethod
+    def by_groups(cls, groups: int, rows: Rows, held_out: Means, groupings: Iterable[Array]) -> Evidence:
+        """Each of the `groupings` gives every row's group, and takes the place of a feature."""
         from scipy.sparse import csr_array
 
         arms, observed = 1 + held_out.offers, rows.observed()
-        groups = int(np.clip(np.bincount(rows.arm, minlength=arms).min() // _GROUP_ROWS, 2, GROUPS - 1))
-        errors = np.column_stack(
-            [observed[q] - rows.as_sent(held_out.by_arm(q)) for q in held_out.quantities]
-        )
+        by_name = {
+            q: observed[q] - rows.as_sent(held_out.by_arm(q)) for q in held_out.quantities if q in observed
+        }
+        for later in held_out.quantities[len(by_name) :]:  # A known share of the outcome's effect is lost.
+            uplift = held_out.uplift[:, 0]
+            by_name[later] = (
+                by_name[OUTCOME] * held_out.gain(later, 0) / np.where(uplift == 0, np.inf, uplift)
+            )
+        errors = np.column_stack([*by_name.values()])
         errors *= (rows.weight / rows.own_propensity)[:, None]
         predicted = (
             np.column_stack([np.ones(len(rows)), held_out.values.reshape(len(rows), -1)])
@@ -95,11 +112,7 @@ class Evidence:
                 products.reshape(*shape, -1) * each[:, :, None, None] ** 2,
             )
 
-        columns = zip(encoder.binned, rows.x.bins.T, strict=True)
-        parts = [
-            *(totals(grouping(c, groups)[bins]) for c, bins in columns),
-            totals(np.zeros(len(rows), int)),
-        ]
+        parts = map(totals, groupings)
         shares, means, residuals, covariances = (
             np.array(part, np.float32) for part in zip(*parts, strict=True)
         )

@@ -20,12 +20,16 @@ from truelift.files import PathLike
 from truelift.means import (
     ENGAGED,
     ENGAGED_PART,
+    LATER,
+    LATER_REVENUE,
     Means,
 )
 from truelift.models.evidence import Evidence
 from truelift.models.fold import Fold, quantities_of
 from truelift.models.folds import Fitted, by_fold, in_chunks
+from truelift.models.forward import Forward
 from truelift.models.payouts import Payouts
+from truelift.models.record import TrackRecord
 from truelift.models.unlearned import Unlearned
 from truelift.models.watermark import Watermark
 from truelift.order_sizes import OrderSizes
@@ -48,6 +52,8 @@ class Model(Shown):
         watermark: Recognises the log after an edit. A format 1 file has none.
         order_sizes: How discounted orders vary, for a coupon with a cap or a minimum order.
         evidence: What held-out rows showed along each feature, for `explain`.
+        record: What they showed in each band of uplift, for the promise in a `readout`.
+        forward: With periods, what it takes to prove a plan forward in time.
 
     Examples:
         >>> model.offers, "channel" in model.features
@@ -64,6 +70,8 @@ class Model(Shown):
     watermark: Watermark | None = None
     order_sizes: OrderSizes | None = None
     evidence: Evidence | None = None
+    record: TrackRecord | None = None
+    forward: Forward | None = None
 
     @property
     def offers(self) -> list[str]:
@@ -73,7 +81,18 @@ class Model(Shown):
     @cached_property
     def quantities(self) -> tuple[str, ...]:
         """What it predicts in each arm."""
-        return quantities_of(self.layout)
+        later = (LATER, LATER_REVENUE)[: 1 + bool(self.layout.roles.revenue)]
+        return *quantities_of(self.layout), *later * self.fades
+
+    @property
+    def fades(self) -> bool:
+        """Whether part of the effect was found to be lost after the window."""
+        return any(fold.lasting and fold.lasting.lost is not None for fold in self.folds)
+
+    @property
+    def earlier(self) -> Model:
+        """As it was before its proving periods, or else itself."""
+        return replace(self, folds=self.forward.earlier) if self.forward and self.forward.earlier else self
 
     @property
     def features(self) -> list[str]:
@@ -156,6 +175,11 @@ class Model(Shown):
                     f"{offers}, against the control {arms.control!r}",
                     f"Aim: to {roles.aim}{', read as a number' * roles.numeric}",
                     *([f"Guardrails: {quoted(roles.guardrails, 20)}"] if roles.guardrails else []),
+                    *(
+                        [f"Periods: each counts {self.forward.decay:.0%} as much as the next"]
+                        if self.forward and self.forward.decay < 1
+                        else []
+                    ),
                     f"Features: {quoted(self.features, 60) or 'none'}",
                 ],
             )

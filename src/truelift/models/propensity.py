@@ -14,6 +14,7 @@ from truelift.arrays import Array, by_column
 from truelift.checks import validity
 from truelift.encoding.features import Features
 from truelift.encoding.layout import Layout
+from truelift.encoding.periods import Periods
 from truelift.encoding.rows import Rows
 from truelift.feedback import InputError, notice, quoted
 from truelift.models.engine.boxes import RuleList
@@ -128,6 +129,7 @@ class Assignment:
 
     shares: Array
     folds: list[Propensity] | None
+    periods: Periods
 
     @property
     def kind(self) -> str:
@@ -135,32 +137,51 @@ class Assignment:
         return "stated" if self.folds is None else "learned" if self.folds[0].stages else "random"
 
     @classmethod
-    def learn(cls, rows: Rows, layout: Layout) -> Assignment:
+    def learn(cls, rows: Rows, layout: Layout, periods: Periods) -> Assignment:
         shares = arm_shares(rows, layout)
 
         def learn(training: Rows, layout: Layout, rng: np.random.Generator) -> Propensity:
             return Propensity.learn(training, layout, shares, rng)
 
-        return cls(shares, cross_fit(learn, rows, layout, "Learning who was sent the offer"))
+        return cls(shares, cross_fit(learn, rows, layout, "Learning who was sent the offer"), periods)
 
     def apply(self, rows: Rows) -> Rows:
         """The rows with their held-out propensities."""
-        return rows if self.folds is None else replace(rows, propensity=by_fold(self.folds, rows))
+        if self.folds is None:
+            return rows
+        if self.kind == "random" and len(self.periods) > 1:
+            return replace(rows, propensity=self.periods.shares[self.periods.of_rows(rows)])
+        chances = by_fold(self.folds, rows)
+        if not self.periods.present.all():
+            own = rows.arm[:, None] == np.arange(len(self.shares))
+            chances = chances * (self.periods.present[self.periods.of_rows(rows)] | own)
+            chances /= chances.sum(axis=1, keepdims=True).clip(min=1e-300)
+        return replace(rows, propensity=chances)
+
+    def as_if_present(self, rows: Rows) -> Array:
+        """The rows' propensities, with its share for an arm that their period lacked."""
+        present = self.periods.present
+        return (
+            np.asarray(rows.propensity)
+            if present.all()
+            else np.where(present[self.periods.of_rows(rows)], np.asarray(rows.propensity), self.shares)
+        )
+
+    def supports(self, rows: Rows) -> Array:
+        """Which rows had a real chance of every arm of their period."""
+        return (self.as_if_present(rows) / self.shares).min(axis=1) >= SUPPORT
 
 
-def supported(rows: Rows, shares: Array) -> Array:
-    """Which rows had a real chance of every arm."""
-    return (np.asarray(rows.propensity) / shares).min(axis=1) >= SUPPORT
-
-
-def check_overlap(layout: Layout, rows: Rows, covariates: Sequence[str] = ()) -> Propensity | None:
+def check_overlap(
+    layout: Layout, rows: Rows, periods: Periods, covariates: Sequence[str] = ()
+) -> Propensity | None:
     """Refuse arms that cannot be compared. Where no propensity is stated, gives a trial fit of it."""
     shares, trial = arm_shares(rows, layout), None
     if rows.propensity is None:
         trial, rows = _trial(layout, rows, shares)
     else:
         validity.check_given_propensity(layout, rows)
-    comparable, treated = supported(rows, shares), rows.arm > 0
+    comparable, treated = Assignment(shares, None, periods).supports(rows), rows.arm > 0
     if len(np.unique(rows.arm)) < len(shares):
         return trial
     separation = auc(1 - np.asarray(rows.propensity)[:, 0], treated)

@@ -11,17 +11,20 @@ import polars as pl
 
 from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign, declared
+from truelift.campaigns.observing import PERIOD_LABEL
 from truelift.checks import unused, validity
 from truelift.economics import Incentive
 from truelift.encoding.encoded import EncodedLog
 from truelift.encoding.rows import CLUSTER, FOLD, FOLDS, Rows
 from truelift.encoding.survey import Survey
 from truelift.feedback import InputError
-from truelift.models.fold import Fold, completed
-from truelift.models.folds import cross_fit
+from truelift.means import OUTCOME, Means
+from truelift.models.fold import Fold, completed, quantities_of
+from truelift.models.folds import by_fold, cross_fit
 from truelift.models.general.predictors import learn_quickly
 from truelift.models.model import Model, fitted
 from truelift.models.propensity import Assignment, Propensity, arm_shares, check_overlap
+from truelift.models.seasons import levelled
 from truelift.spelling.values import Reading
 from truelift.tables.table import Source
 
@@ -68,7 +71,7 @@ class Study:
         _refuse_split_clusters(model, study.log)
         validity.check_ages(study.log.sample)
         if model.watermark:
-            rows = _counted_as_buyers(study.log.rows)
+            rows = study.counted_rows
             some = rows[:_RECOGNISED_ROWS]
             model.watermark.check(layout.encoder, rows, some, lambda: model.held_out(some))
         return study
@@ -81,8 +84,9 @@ class Study:
             unused.check_amounts(log.sample.as_events, incentive)
         validity.check_features(log.sample.as_events, survey)
         validity.check_size(log)
+        log.periods.check(log.layout.arms.offers)
         rows = _counted_as_buyers(log.adjusted_rows)
-        study = cls(log, check_overlap(log.adjusted_layout, rows, log.covariates.names))
+        study = cls(log, check_overlap(log.adjusted_layout, rows, log.periods, log.covariates.names))
         learned = bool(study.trial and (study.trial.stages or log.covariates.columns))
         unused.check_spare(log.as_events, lambda: study.propensity, learned=learned)
         return study
@@ -91,9 +95,11 @@ class Study:
     def assignment(self) -> Assignment:
         """This log's own. Another log may have been assigned otherwise."""
         layout, rows = self.log.adjusted_layout, _counted_as_buyers(self.log.adjusted_rows)
-        if self.trial and (self.trial.stages or self.log.covariates.columns):
-            return Assignment.learn(rows, layout)
-        return Assignment(arm_shares(rows, layout), [self.trial] * FOLDS if self.trial else None)
+        if self.trial and (self.trial.stages or set(self.log.covariates.names) - {PERIOD_LABEL}):
+            return Assignment.learn(rows, layout, self.log.periods)
+        return Assignment(
+            arm_shares(rows, layout), [self.trial] * FOLDS if self.trial else None, self.log.periods
+        )
 
     @cached_property
     def propensity(self) -> Array:
@@ -108,18 +114,36 @@ class Study:
         rows, layout = _counted_as_buyers(self.log.adjusted_rows), self.log.adjusted_layout
         return completed(cross_fit(learn_quickly, rows, layout, "Fitting"), rows, layout)
 
+    @property
+    def counted_rows(self) -> Rows:
+        """`log.rows`, with weights that a fit can take for counts."""
+        return _counted_as_buyers(self.log.rows)
+
+    @cached_property
+    def as_logged(self) -> Rows:
+        """`log.rows`, with their propensities."""
+        return replace(self.log.rows, propensity=self.propensity)
+
+    @cached_property
+    def expected(self) -> Means:
+        """What the `outcome_models` expect of each of `log.rows`, out of fold."""
+        assert self.outcome_models
+        return Means(quantities_of(self.log.layout), by_fold([*self.outcome_models], self.log.adjusted_rows))
+
     def training_rows(self, *, with_propensity: bool) -> Rows:
         """The rows for a model that knows the features alone.
 
         It cannot adjust for the covariates, so they are balanced between the arms by weights, unless the
-        method weights by the propensity itself.
+        method weights by the propensity itself. Periods are made alike instead, which wastes no rows.
         """
-        rows = _counted_as_buyers(self.log.rows)
+        rows = self.counted_rows
         if not (with_propensity or self.log.covariates.columns):
             return rows
         rows = replace(rows, propensity=self.propensity)
         if with_propensity:
             return rows
+        if self.log.covariates.names == [PERIOD_LABEL]:
+            return levelled(rows, self.expected.unsent(OUTCOME)[:, 0], self.log.periods)
         balancing = (self.assignment.shares[rows.arm] / rows.own_propensity).clip(max=_LARGEST_WEIGHT)
         return replace(rows, weight=rows.weight * balancing)
 

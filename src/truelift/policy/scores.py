@@ -11,7 +11,7 @@ from truelift.campaigns.roles import Roles
 from truelift.economics import Incentive
 from truelift.files import PathLike
 from truelift.five_strata import row_scores
-from truelift.means import OUTCOME, Means, guardrail
+from truelift.means import LATER, OUTCOME, Means, guardrail
 from truelift.menu import Menu
 from truelift.models.model import Model, fitted
 from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output
@@ -23,8 +23,11 @@ from truelift.tables.table import Source
 
 
 def harms(means: Means, menu: Menu) -> dict[str, Array]:
-    """What each of the means' offers adds to each guardrail."""
-    return {f"extra_{name}": means.effect(guardrail(place)) for place, name in enumerate(menu.guardrails)}
+    """What each of the means' offers adds to each guardrail, and what is left of an uplift that fades."""
+    lasting = {"lasting_uplift": means.uplift + means.effect(LATER)} if LATER in means.quantities else {}
+    return lasting | {
+        f"extra_{name}": means.effect(guardrail(place)) for place, name in enumerate(menu.guardrails)
+    }
 
 
 def as_logged(outcome: Array, roles: Roles) -> Array:

@@ -38,7 +38,7 @@ def terms(evaluator: Evaluator, currency: str, files: Sequence[Path]) -> list[tu
         "Cost of a send": said(incentive.send_cost) if incentive.send_cost else "",
         **{f"Cost of one more {name}": said(price) for name, price in incentive.guardrail_costs.items()},
         "Files": quoted(dict.fromkeys(path.name for path in files)) or "Tables in memory",
-        "Adjusted for": ", ".join(roles.adjust_for),
+        "Adjusted for": ", ".join([*roles.adjust_for, *filter(None, [roles.period])]),
         "Method": model.method,
         "Features used": ", ".join(model.features) or "None",
     }
@@ -53,9 +53,15 @@ def assumptions(evaluator: Evaluator) -> list[str]:
     window = "Purchases within the log's window were not merely brought forward from after it."
     if roles.goal == "min":
         window = "What was prevented within the log's window was not merely put off until after it."
+    if evaluator.log.model.folds[0].lasting:
+        later = evaluator.log.model.layout.roles.later
+        window = f"The offer changes nothing after the span that {later!r} covers."
+    next_time = (
+        "as in the recent periods, drifting no faster than they did" if roles.period else "as in the log"
+    )
     return [
         window,
-        "One person's offer does not affect another, and people respond next time as in the log.",
+        f"One person's offer does not affect another, and people respond next time {next_time}.",
         *_payout_assumptions(evaluator.valuation.accounts, campaign),
         "Every feature, and every column adjusted for, was known before the send.",
         "The stated chances of being sent the offer are the true ones." if stated else unconfounded,

@@ -424,7 +424,13 @@ class Summary:
         between = (
             f"No row in the log got {quoted(untested)}, so profit's range spans the doses on either side."
         )
-        return [*[note] * blind, *[between] * bool(untested), *self.broken_limits]
+        fades = "Part of the effect is only brought forward, and these figures count what lasts."
+        return [
+            *[note] * blind,
+            *[fades] * self.model.fades,
+            *[between] * bool(untested),
+            *self.broken_limits,
+        ]
 
     def totals(self) -> Block:
         rows = [
@@ -432,7 +438,10 @@ class Summary:
             for label, total, form in self.figures().values()
         ]
         return Block(
-            "What the plan earns, judged on held-out rows", ("", "total", "95% interval"), rows, self.cautions
+            f"What the plan earns, judged on {self.evaluation.evaluator.log.proof or 'held-out rows'}",
+            ("", "total", "95% interval"),
+            rows,
+            self.cautions,
         )
 
     @property

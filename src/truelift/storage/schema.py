@@ -30,7 +30,8 @@ class Record(NamedTuple):
 RECORDS = {
     "model": Record(
         "models.model.Model",
-        "method ranking layout folds arm_rows order_spread payouts watermark order_sizes evidence",
+        "method ranking layout folds arm_rows order_spread payouts watermark order_sizes evidence record "
+        "forward",
     ),
     "layout": Record(
         "encoding.layout.Layout", "roles arms encoder distinct seed crowds verbatim controls_engage"
@@ -39,7 +40,7 @@ RECORDS = {
         "campaigns.roles.Roles",
         "treatment outcome engagement revenue control offers id user item features ignore user_features "
         "item_features propensity blank_as_zero adjust_for cluster weight goal positive as_of "
-        "outcome_kind dose guardrails",
+        "outcome_kind dose guardrails period later",
     ),
     "arms": Record("campaigns.arms.Arms", "control offers doses"),
     "doses": Record("campaigns.doses.Doses", "knots cuts levels unit control"),
@@ -48,7 +49,7 @@ RECORDS = {
         "encoding.features.Column",
         "name kind side edges levels known shares span spellings unlearned verbatim",
     ),
-    "fold": Record("models.fold.Fold", "chances=predictor orders guardrails"),
+    "fold": Record("models.fold.Fold", "chances=predictor orders guardrails lasting"),
     "order_values": Record("models.orders.OrderValues", "mean stages offers"),
     "order_sizes": Record("order_sizes.OrderSizes", "expected amounts orders"),
     "payouts": Record("models.payouts.Payouts", "tables"),
@@ -56,6 +57,10 @@ RECORDS = {
         "models.payouts.PayoutTable", "return_cuts payout_cuts expected observed variance payout"
     ),
     "evidence": Record("models.evidence.Evidence", "groups shares predicted residuals covariances"),
+    "track_record": Record("models.record.TrackRecord", "cuts evidence"),
+    "lasting": Record("models.lasting.Lasting", "dense centre spread usual lost error"),
+    "forward": Record("models.forward.Forward", "last first_proving earlier decay outlook"),
+    "outlook": Record("models.drift.Outlook", "shift error"),
     "watermark": Record("models.watermark.Watermark", "counts sums misfit"),
     # The default model.
     "response": Record("models.response.Response", "context take buy offers"),

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -23,7 +23,7 @@ from truelift.tables.conventions import settle
 from truelift.tables.delimited import TextFile
 from truelift.tables.folders import EXCEL, PARQUET, TEXT, extension, find_files, partition_columns
 from truelift.tables.locations import Location
-from truelift.tables.shards import ROW, LocalShards, Shards, batch_rows, slices
+from truelift.tables.shards import ROW, LocalShards, Shards, Transform, batch_rows, slices
 from truelift.tables.sheets import name_key, read_sheet
 
 Source: TypeAlias = Any
@@ -92,6 +92,14 @@ class Table:
             kept = self._kept[frozenset(exact)] = self.select(exact).keep("Reading", sparing=True)
         return kept
 
+    def changed(self, needs: list[str], change: Transform) -> Table:
+        """The same table after a `change` to each frame, which `needs` some columns by their exact names."""
+
+        def select(wanted: list[str]) -> Shards:
+            return self.read([*wanted, *needs]).map(change).map(lambda frame: frame.select(ROW, *wanted))
+
+        return replace(self, select=select, given=self.reading, head=pl.DataFrame)
+
     def _kept_with(self, exact: list[str]) -> Shards | None:
         return next((shards for columns, shards in self._kept.items() if columns.issuperset(exact)), None)
 
@@ -102,7 +110,9 @@ class Table:
     @cached_property
     def reading(self) -> Reading:
         """What was given, completed by what any column of the first rows settles."""
-        return settle(self.head(), self.given, self.usual_decimal)
+        return (
+            self.given if self.head is pl.DataFrame else settle(self.head(), self.given, self.usual_decimal)
+        )
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
