@@ -11,7 +11,7 @@ import numpy as np
 
 from truelift.arrays import Array
 from truelift.campaigns import units
-from truelift.campaigns.observing import AMOUNT, BOUGHT, REVENUE
+from truelift.campaigns.observing import AMOUNT, BOUGHT, PERIOD_LABEL, REVENUE
 from truelift.campaigns.roles import Roles, words
 from truelift.checks import leaks
 from truelift.display import percent
@@ -40,7 +40,7 @@ _WEIGHT = re.compile(r"\b(weights?|wt|wgt|w|ipw|multiplier)\b")
 def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     """Refuse features that were measured after treatment or that decide the arm."""
     roles, rows = log.layout.roles, log.adjusted_rows
-    declared = {name_key(name) for name in (*roles.named_features, *roles.adjust_for)}
+    declared = {name_key(name) for name in (*roles.named_features, *roles.adjust_for, PERIOD_LABEL)}
     columns, engagement = list(binned(log.adjusted_layout, rows)), bool(roles.engagement)
     outcomes, first = leaks.outcomes(rows, engagement), rows.one_a_cluster if roles.cluster else slice(None)
     deciders = [(column, bins) for column, bins in columns if decides(bins[first], rows.arm[first])]

@@ -178,7 +178,7 @@ def check_overlap(
     """Refuse arms that cannot be compared. Where no propensity is stated, gives a trial fit of it."""
     shares, trial = arm_shares(rows, layout), None
     if rows.propensity is None:
-        trial, rows = _trial(layout, rows, shares)
+        trial, rows = _trial(layout, rows, shares, periods)
     else:
         validity.check_given_propensity(layout, rows)
     comparable, treated = Assignment(shares, None, periods).supports(rows), rows.arm > 0
@@ -224,19 +224,20 @@ def check_overlap(
     return trial
 
 
-def _trial(layout: Layout, rows: Rows, shares: Array) -> tuple[Propensity, Rows]:
-    """A fit, and held-out rows with its propensities. It is the plain shares if those do as well."""
+def _trial(layout: Layout, rows: Rows, shares: Array, periods: Periods) -> tuple[Propensity, Rows]:
+    """A fit, and held-out rows with its propensities. It is each period's shares if those do as well."""
     rng = seeded(layout.seed)
     some = rng.random(len(rows)) * len(rows) < _TRIAL_ROWS
     trial = Propensity.learn(rows[some & (rows.fold != 0)], layout, shares, rng)
     held_out = rows[some & (rows.fold == 0)]
     chances = in_chunks(trial, held_out.x)
-    gain = held_out.weight * np.log(
-        chances[np.arange(len(held_out)), held_out.arm].clip(min=1e-9) / shares[held_out.arm]
+    plain = (
+        periods.shares[periods.of_rows(held_out)] if len(periods) > 1 else np.tile(shares, (len(held_out), 1))
     )
+    own = np.arange(len(held_out)), held_out.arm
+    gain = held_out.weight * np.log(chances[own].clip(min=1e-9) / plain[own].clip(min=1e-9))
     if not _is_clear(gain, held_out) and not (layout.encoder.indexed and not some.all()):
-        trial = Propensity(shares, [])
-        chances = trial(held_out.x)
+        trial, chances = Propensity(shares, []), plain
     return trial, replace(held_out, propensity=chances)
 
 
