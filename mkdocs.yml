@@ -27,6 +27,7 @@ nav:
       - concepts.md
       - campaigns.md
       - designs.md
+      - weekly.md
       - outcomes.md
       - why.md
       - hillstrom.md
@@ -42,5 +43,7 @@ nav:
   - Reference:
       - reference.md
       - files.md
+      - events.md
+      - databases.md
       - api.md
       - architecture.md

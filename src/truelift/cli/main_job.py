@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from typer import Option
+
 import truelift as tl
 from truelift.cli import flags as f
 from truelift.cli.app import command, show, wrote
@@ -13,11 +15,22 @@ _TERMS = "--margin 20 --cost 5 --budget 30%"
 
 
 @command("demo --out truelift-demo")
-def demo(out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("truelift-demo")) -> None:
+def demo(
+    out: Annotated[Path, f.flag("DIR", "Default: truelift-demo.")] = Path("truelift-demo"),
+    weekly: Annotated[
+        bool, Option("--weekly", help="Write shop.db, the tables of a weekly campaign.")
+    ] = False,
+    play: Annotated[
+        str | None, f.flag("PLAN", "With --weekly: add a week in which this plan is sent.")
+    ] = None,
+) -> None:
     """Run the main job on a simulated shop, beside the known truth."""
-    from truelift.cli.demo import run_demo
+    from truelift.cli.demo import run_demo, write_warehouse
 
-    run_demo(out)
+    if weekly or play:
+        write_warehouse(out, play)
+    else:
+        run_demo(out)
 
 
 @command(f"run {_ROLES} {_TERMS} --audience customers.csv --out results")

@@ -38,7 +38,7 @@ class Readout(Shown):
 
     Attributes:
         sends: How many were really made.
-        held_out: How many rows that might have been sent to were not, by the draw.
+        held_out: How many rows that the plan chose were left unsent by the draw.
         spend: The real bill for the sends.
         expected_spend: What the plan expected that to be.
         profit: What the sends earned over sending nothing.
@@ -246,7 +246,7 @@ def readout(
     harms = zip(roles.guardrails, () if rows.guardrails is None else rows.guardrails.T, strict=True)
     return Readout(
         sends.count(sent > 0),
-        sends.count(comparison.odds > 0),
+        sends.count(comparison.odds > comparison.odds.max() / 2),
         float(sends.people @ (money.bill * (sent > 0))),
         float(sends.people @ (unpack(sends.plan, "spend") * comparison.chose)),
         profit * adherence.scale,
