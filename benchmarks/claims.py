@@ -64,6 +64,8 @@ def against_truth(summary: Summary, world: World, terms: Terms) -> dict[str, Any
     earned, bill = profits[chosen].sum(), truth.bill[chosen].sum()
     planned = plan.sent - plan.explored
     at_random = (planned * profits.mean(axis=0).max()) + plan.explored * profits.mean()
+    if terms.budget.spend and plan.policy.rule.cutoff.shadow_price:  # The rival then has the same spend.
+        at_random = bill * (profits.sum(axis=0) / truth.bill.sum(axis=0).clip(min=1e-9)).max()
     claimed, (least, most) = summary.evaluation.profit * summary.scale, plan.spend_range
     tolerance, budget = 1e-6 * len(offer), terms.budget.spend
     binding = budget and plan.policy.rule.cutoff.shadow_price > 0

@@ -45,10 +45,8 @@ def promised(sends: Sends, accounts: Accounts, amounts: Mapping[str, Array]) -> 
             )
             total, variance = total + held_out - predicted, variance + _CORRELATED * error**2
     gross = float(people @ (unpack(plan, "profit") + unpack(plan, "spend")))
-    if model.fades:
-        kept = people @ unpack(plan, "lasting_uplift") / (people @ uplift)
-        variance += (
-            max(fold.lasting.error for fold in model.folds if fold.lasting) * gross / max(kept, 0.05)
-        ) ** 2
     found = Range(float(total), float(total - 1.96 * variance**0.5), float(total + 1.96 * variance**0.5))
+    if lasting := model.folds[0].lasting:
+        kept = people @ unpack(plan, "lasting_uplift") / (people @ uplift) if model.fades else 1.0
+        found = lasting.allowed_for(found, gross / max(kept, 0.05), people.sum() / sends.people.sum())
     return Estimate(*(model.forward.outlook.allowed_for(found, gross) if model.forward else found))

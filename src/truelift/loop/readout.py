@@ -21,6 +21,7 @@ from truelift.loop import delivery
 from truelift.loop.next_log import next_log
 from truelift.loop.promise import promised
 from truelift.loop.sends import Sends
+from truelift.models.drift import Range
 from truelift.models.model import Model, fitted
 from truelift.policy.budget import Budget
 from truelift.policy.planning import Plan
@@ -233,11 +234,14 @@ def readout(
     lost = _share_lost(sends) if model.fades and (rows.later is None or np.isnan(rows.later).any()) else None
     money = delivery.realised(model, accounts, rows, amounts, lost)
     profit, findings = comparison.gain(money.profit), adherence.findings
+    if (lasting := model.folds[0].lasting) and (lost is not None or not model.fades):
+        in_window = money if lost is None else delivery.realised(model, accounts, rows, amounts, 0 * lost)
+        gross, share_sent = (
+            comparison.gain(in_window.gross).estimate,
+            float(np.average(comparison.chose, weights=sends.people)),
+        )
+        profit = Estimate(*lasting.allowed_for(Range(*vars(profit).values()), gross, share_sent))
     if lost is not None:
-        whole = comparison.gain(delivery.realised(model, accounts, rows, amounts, 0 * lost).gross).estimate
-        reach = 1.96 * whole * max(fold.lasting.error for fold in model.folds if fold.lasting)
-        below, above = (float(np.hypot(end - profit.estimate, reach)) for end in (profit.low, profit.high))
-        profit = Estimate(profit.estimate, profit.estimate - below, profit.estimate + above)
         findings = [
             *findings,
             "The profit leaves out the share of purchases that earlier campaigns only brought forward.",

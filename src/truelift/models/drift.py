@@ -108,14 +108,40 @@ class Outlook:
         scores = (hoped * (predicted.uplift + (inverse[:, 1:] - inverse[:, :1]) * residual[:, None])).sum(
             axis=1
         )
-        sizes = np.bincount(place, rows.weight * (hoped**2).sum(axis=1), len(periods))
-        slopes = np.bincount(place, rows.weight * scores, len(periods)) / sizes.clip(min=1e-300)
-        errors = rows.weight * (scores - slopes[place] * (hoped**2).sum(axis=1))
-        seen = np.flatnonzero(sizes > 0)[-_RECENT:]
+        return cls._of_ratio(rows, scores, (hoped**2).sum(axis=1), periods, proving)
+
+    @classmethod
+    def of_payouts(cls, rows: Rows, predicted: Means, periods: Periods, counting: Array) -> Outlook:
+        """The same for redemptions, as a share of those in the periods as each is `counting`. It leans to the
+        rows that a budget would choose."""
+        expected, observed = (
+            rows.as_sent(predicted.by_arm(predicted.redeemed)),
+            rows.observed()[predicted.redeemed],
+        )
+        uplift = rows.as_sent(predicted.by_arm(OUTCOME)) - predicted.unsent(OUTCOME)[:, 0]
+        worth = (uplift.clip(min=0) + 0.2 * abs(uplift).mean() + 1e-12) / (
+            expected + 0.2 * expected.mean() + 1e-12
+        )
+        worth *= rows.arm > 0
+        counted = rows.weight * counting[periods.of_rows(rows)] * worth
+        ratio = max(counted @ observed / (counted @ expected + 1e-300), 1e-3)
+        return cls._of_ratio(rows, worth * observed, ratio * worth * expected, periods, counting)
+
+    @classmethod
+    def _of_ratio(
+        cls, rows: Rows, observed: Array, expected: Array, periods: Periods, counting: Array
+    ) -> Outlook:
+        place = periods.of_rows(rows)
+        sizes = np.bincount(place, rows.weight * expected, len(periods))
+        ratios = np.bincount(place, rows.weight * observed, len(periods)) / sizes.clip(min=1e-300)
+        errors, seen = (
+            rows.weight * (observed - ratios[place] * expected),
+            np.flatnonzero(sizes > 1e-100)[-_RECENT:],
+        )
         noise = np.bincount(place, errors**2, len(periods))[seen] / sizes[seen] ** 2 + 1e-12
-        share = (proving * periods.people)[seen]
+        share = (counting * periods.people)[seen]
         return (
-            cls(*_forecast(slopes[seen], noise, share / share.sum()))
+            cls(*_forecast(ratios[seen], noise, share / share.sum()))
             if len(seen) > 1 and share.any()
             else cls()
         )

@@ -26,6 +26,8 @@ class Forward:
         first_proving: That of the first of the recent ones, which prove a plan.
         earlier: Folds fitted on the periods before those. None where they were too few.
         decay: How much a period counted beside the next one.
+        outlook: For the effect in the next period.
+        payouts: For what its sends are paid.
     """
 
     last: float
@@ -33,6 +35,7 @@ class Forward:
     earlier: list[Fold] | None
     decay: float
     outlook: Outlook
+    payouts: Outlook
 
 
 def first_proving(rows: Rows, periods: Periods, decay: float) -> tuple[int, bool]:

@@ -15,6 +15,7 @@ from truelift.encoding.rows import FOLDS, Rows
 from truelift.feedback import notice
 from truelift.means import LATER, LATER_REVENUE, OUTCOME, REVENUE, Means
 from truelift.models.dense import Dense
+from truelift.models.drift import Range
 
 _ROWS, _LEAST_ROWS = 300_000, 100
 _FADES = 2.3  # Standard errors by which the later effect must be below zero.
@@ -30,6 +31,7 @@ class Lasting:
         usual: The coefficients of the later outcome, apart from its mean in each period.
         lost: Those of the share of the uplift that is lost later. None where no loss was found.
         error: The standard error of that share, over all rows.
+        unproven: Where no loss was found, the share that the data still suggests.
     """
 
     dense: Dense
@@ -38,6 +40,7 @@ class Lasting:
     usual: Array
     lost: Array | None
     error: float
+    unproven: float = 0.0
 
     def columns(self, x: Features, means: Means) -> Array:
         columns = (_raw(self.dense, x, means) - self.centre) / self.spread
@@ -56,6 +59,17 @@ class Lasting:
         if self.lost is None:
             return means
         return means.adding(as_quantities(-self.share_lost(x, means)[:, None] * means.uplift, means))
+
+    def allowed_for(self, profit: Range, gross: float, share_sent: float) -> Range:
+        """A profit that took the share lost as known, for sends that bring this `gross` profit in the window.
+
+        The share is less sure for some of the rows than for all.
+        """
+        reach = 1.96 * self.error * gross / np.sqrt(max(share_sent, 0.25))
+        below, above = (float(np.hypot(end - profit.estimate, reach)) for end in (profit.low, profit.high))
+        return Range(
+            profit.estimate, profit.estimate - below - self.unproven * max(gross, 0), profit.estimate + above
+        )
 
     def residual(self, rows: Rows, means: Means, period_mean: Array) -> Array:
         """The later outcome and what is lost of the window's, less what is expected of them. If the share
@@ -135,7 +149,7 @@ def learn(encoder: Encoder, rows: Rows, held_out: Means, periods: Periods) -> Se
     def without(fold: int) -> Lasting:
         usual, rest, after, during = fitted(among := rows.fold != fold)
         if not fades:
-            return replace(blank, usual=usual)
+            return replace(blank, usual=usual, unproven=float(np.clip(share, 0, 1)))
         overall = float(np.clip(-after / max(during, 1e-300), 0, 1.5))
         scale = during / (weight * among @ instrument**2)
         design = (-scale * instrument * np.sqrt(weight))[among, None] * columns[among]

@@ -76,6 +76,8 @@ class Method(Params, ABC):
         model = _with_lasting(Model(self.name, self.ranking, layout, folds, campaign.arm_rows, 1.0), study)
         if campaign.roles.period:
             model = self._with_forward(model, study, rows, decay)
+        if study.is_levelled:  # Payouts are of the periods as they were.
+            training = recent(study.counted_rows, periods, decay, len(periods))
         some = training[:_HELD_OUT_ROWS]  # They are in the order of a hash.
         held_out = model.held_out(some)
         as_logged = study.as_logged[:_HELD_OUT_ROWS]
@@ -109,8 +111,12 @@ class Method(Params, ABC):
         judged = study.as_logged[study.assignment.supports(study.as_logged)][: 2 * _HELD_OUT_ROWS]
         predicted = replace(model, folds=earlier or model.folds).held_out(judged)
         outlook = Outlook.of(judged, predicted, periods, np.arange(len(periods)) >= first)
+        counting = decay ** np.arange(len(periods))[::-1]
+        payouts = Outlook.of_payouts(
+            judged, model.held_out(judged) if earlier else predicted, periods, counting
+        )
         return replace(
-            model, forward=Forward(periods.order[-1], periods.order[first], earlier, decay, outlook)
+            model, forward=Forward(periods.order[-1], periods.order[first], earlier, decay, outlook, payouts)
         )
 
 

@@ -130,6 +130,11 @@ class Study:
         assert self.outcome_models
         return Means(quantities_of(self.log.layout), by_fold([*self.outcome_models], self.log.adjusted_rows))
 
+    @property
+    def is_levelled(self) -> bool:
+        """Whether the period is all that is adjusted for, so that the periods can be made alike."""
+        return self.log.covariates.names == [PERIOD_LABEL]
+
     def training_rows(self, *, with_propensity: bool) -> Rows:
         """The rows for a model that knows the features alone.
 
@@ -142,7 +147,7 @@ class Study:
         rows = replace(rows, propensity=self.propensity)
         if with_propensity:
             return rows
-        if self.log.covariates.names == [PERIOD_LABEL]:
+        if self.is_levelled:
             return levelled(rows, self.expected.unsent(OUTCOME)[:, 0], self.log.periods)
         balancing = (self.assignment.shares[rows.arm] / rows.own_propensity).clip(max=_LARGEST_WEIGHT)
         return replace(rows, weight=rows.weight * balancing)

@@ -72,6 +72,10 @@ def bill(model: Model, valuation: Valuation, prospects: Prospects, offer: Array,
         ratio, error = 1.0, by_chance @ (sizes @ valuation.menu.parts(offer, means.offers))
     else:
         ratio, error = _held_out_ratio(model.payouts, valuation, prospects, offer, predicted)
+    if model.forward:  # The next period may be busier or quieter, and the effect may have moved on.
+        outlook = model.forward.payouts
+        ratio *= float(np.exp(outlook.shift))
+        error += (outlook.error * ratio * predicted.sum()) ** 2
     payouts, variance = ratio * float(predicted.sum()), ratio * by_chance.sum() + error
     if model.payouts and unsent.sum() > 0:
         control_ratio, error = _held_out_ratio(

@@ -58,8 +58,8 @@ RECORDS = {
     ),
     "evidence": Record("models.evidence.Evidence", "groups shares predicted residuals covariances"),
     "track_record": Record("models.record.TrackRecord", "cuts evidence"),
-    "lasting": Record("models.lasting.Lasting", "dense centre spread usual lost error"),
-    "forward": Record("models.forward.Forward", "last first_proving earlier decay outlook"),
+    "lasting": Record("models.lasting.Lasting", "dense centre spread usual lost error unproven"),
+    "forward": Record("models.forward.Forward", "last first_proving earlier decay outlook payouts"),
     "outlook": Record("models.drift.Outlook", "shift error"),
     "watermark": Record("models.watermark.Watermark", "counts sums misfit"),
     # The default model.
