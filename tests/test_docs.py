@@ -10,7 +10,7 @@ import pytest
 from manual import PAGES, ROOT, shape
 
 import truelift as tl
-from truelift.cli import events, loop, main_job, papers, studies  # noqa: F401 (they register the commands)
+from truelift.cli import events, loop, main_job, papers, serving, studies  # noqa: F401 (they register the commands)
 from truelift.cli.app import app
 
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}

@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import truelift as tl
+from truelift.datasets.weekly import FIRST_MONDAY, WeeklyShop
 from truelift.events import history
 from truelift.tables import shards
 
@@ -187,3 +188,41 @@ def test_prepare_joins_customers_adds_features_and_follows_purchases_up():
     assert again["converted_later"].to_list() == [1, 0, 0] * 2
     with pytest.raises(tl.InputError, match="different rows for one 'who'"):
         tl.prepare(sends, events, window="7d", customers=customers.with_row_index(), **roles)
+
+
+def test_an_order_with_only_a_date_belongs_to_that_days_send_and_a_refund_is_no_purchase():
+    sends = pl.DataFrame(
+        {"who": [1, 1, 2, 2], "sent": [0, 1, 1, 0], "when": ["2026-03-02 09:00", "2026-03-09 09:00"] * 2}
+    )
+    orders = pl.DataFrame(
+        {"who": [1, 2, 2], "at": ["2026-03-09", "2026-03-03 10:00", "2026-03-11"], "paid": [40, 40, -20]}
+    )
+    roles = {"id": "who", "treatment": "sent", "assigned_at": "when", "time": "at", "value": "paid"}
+    log = tl.prepare(
+        sends, {"conversion": orders}, **roles, window="7d", follow_up="14d", until="2026-03-17"
+    ).log
+    assert log["converted", "revenue", "converted_later"].rows() == [
+        (0, 0, 1),
+        (1, 40, None),
+        (1, 40, -0.5),
+        (0, 0, None),
+    ]
+    assert tl.features(sends, orders, id="who", time="at", as_of="when")["events"].to_list() == [0, 0, 0, 1]
+
+
+def test_an_export_that_starts_too_late_is_refused():
+    shop = WeeklyShop(600)
+    shop.test(3)
+    roles = {
+        "id": "customer",
+        "treatment": "offer",
+        "assigned_at": "sent_at",
+        "time": "at",
+        "window": "7d",
+        "until": shop.monday,
+    }
+    log = tl.prepare(shop.assignments, {"conversion": shop.orders}, **roles).log
+    for days, message in (8, "ended before the first conversion"), (4, "no conversion in these events"):
+        recent = shop.orders.filter(pl.col("at") > FIRST_MONDAY + days * DAY)
+        with pytest.raises(tl.InputError, match=message):
+            tl.prepare(log, {"conversion": recent}, **roles, remeasure=True)

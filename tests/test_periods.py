@@ -53,9 +53,10 @@ def test_periods_are_put_in_order(ordered):
     assert periods.order(periods.labels(pl.Series(ordered), tl.Reading())).diff()[1] > 0
 
 
-def test_periods_whose_order_is_unclear_are_refused():
+@pytest.mark.parametrize("labels", [("spring", "autumn"), ("52", "1"), ("W52/25", "W01/26")])
+def test_periods_whose_order_is_unclear_are_refused(labels):
     log = weeks([0.1, 0.1], 300).with_columns(
-        pl.col("week").replace({"Week 5": "spring", "Week 6": "autumn"})
+        pl.col("week").replace({"Week 5": labels[0], "Week 6": labels[1]})
     )
     with pytest.raises(tl.InputError, match="order is unclear"):
         tl.fit(tl.Campaign(log, **ROLES), FAST)
@@ -151,3 +152,14 @@ def test_plans_and_promises_count_only_what_lasts(pull_forward):
     earned = truth @ result.plan["send"].to_numpy()
     assert result.model.fades == bool(pull_forward)
     assert covers(result.report.summary.total("profit"), earned) and earned > 0.85 * truth.clip(min=0).sum()
+
+
+def test_a_row_that_could_not_get_one_offer_still_judges_another():
+    log = weeks([0.3], 9000, arms=[["none", "a", "b"]]).drop("week")
+    log = log.with_columns(
+        arm=pl.when((pl.col("z") > 0.5) & (pl.col("arm") == "b")).then(pl.lit("none")).otherwise("arm")
+    )
+    log = log.with_columns(used=pl.col("used") & (pl.col("arm") != "none"), b=(pl.col("z") <= 0.5) / 3)
+    campaign = tl.Campaign(log, **ROLES | {"period": None}, propensity={"a": 1 / 3, "b": "b"})
+    evaluation = tl.evaluate(tl.fit(campaign, FAST), campaign, COUPON, tl.Budget(offers="a"))
+    assert evaluation.share_unsupported == 0 and covers(evaluation.blanket["a"].conversions, 0.135)

@@ -18,7 +18,7 @@ from conftest import SHOP
 from matplotlib import pyplot
 
 import truelift as tl
-from truelift.cli import events, loop, main_job, papers, studies  # noqa: F401 (they register the commands)
+from truelift.cli import events, loop, main_job, papers, serving, studies  # noqa: F401 (they register the commands)
 from truelift.cli.app import app
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.feedback import worded

@@ -37,6 +37,7 @@ from .models.neural.methods import CFMTL as CFMTL, GCI as GCI
 from .policy.anyones import allocate as allocate
 from .policy.budget import Budget as Budget
 from .policy.live import Decision as Decision, Policy as Policy, load_policy as load_policy
+from .policy.pacing import Pacer as Pacer
 from .policy.pairs import plan_pairs as plan_pairs
 from .policy.planning import Plan as Plan, plan as plan
 from .policy.scores import score as score
@@ -44,6 +45,8 @@ from .reporting import charts as charts
 from .reporting.page import Report as Report, report as report
 from .reproduction.experiments import reproduce as reproduce
 from .segments.rules import Rules as Rules, rules as rules
+from .serving.export import export as export
+from .serving.server import serve as serve
 from .spelling.values import Reading as Reading
 from .tables.locations import Replace as Replace
 

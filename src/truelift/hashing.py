@@ -46,11 +46,11 @@ def hash_rows(matrix: Array) -> Array:
     return hashes
 
 
-def hash_text(texts: pl.Series | str) -> Array:
-    """One hash for each string of a column, or for a lone string, eight bytes at a time. A blank gives 0."""
-    if isinstance(texts, str):
-        content = texts.encode()
-        sizes = np.array([len(content)])
+def hash_text(texts: pl.Series | list[str] | str) -> Array:
+    """One hash for each of some strings, or for a lone one, eight bytes at a time. A blank gives 0."""
+    if not isinstance(texts, pl.Series):
+        encoded = [text.encode() for text in ([texts] if isinstance(texts, str) else texts)]
+        content, sizes = b"".join(encoded), np.array([*map(len, encoded)])
     else:
         content = texts.str.join("").item().encode()
         sizes = texts.str.len_bytes().fill_null(0).to_numpy().astype(np.intp)

@@ -22,7 +22,7 @@ _WRITE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF
 
 
 def main() -> None:
-    from truelift.cli import events, loop, main_job, papers, studies  # noqa: F401 (they register the commands)
+    from truelift.cli import events, loop, main_job, papers, serving, studies  # noqa: F401 (they register the commands)
     from truelift.cli.app import app
 
     # The work is spread over threads of our own, and idle BLAS threads would only spin.

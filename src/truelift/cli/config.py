@@ -13,7 +13,15 @@ import typer
 
 from truelift.feedback import InputError
 
-_LISTS_WITH_COMMAS = {"features", "user_features", "item_features", "term_weights", "windows", "categories"}
+_LISTS_WITH_COMMAS = {
+    "features",
+    "user_features",
+    "item_features",
+    "term_weights",
+    "windows",
+    "categories",
+    "profile",
+}
 
 
 def load(context: typer.Context, path: Path | None) -> None:

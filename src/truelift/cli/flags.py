@@ -243,10 +243,7 @@ class MoneyFlags:
 
 
 @dataclass(kw_only=True)
-class TermsFlags:
-    """The money, and the budget."""
-
-    money: MoneyFlags
+class BudgetFlags:
     budget: Annotated[str | None, flag("30%|5000", "At most this share, or this many, of the rows.")] = None
     spend: Annotated[
         Texts, flag("[VALUE=]AMOUNT", "At most this much expected spend: in all, or in a group.")
@@ -264,8 +261,7 @@ class TermsFlags:
     eligible: Annotated[Texts, flag("ARM=COL", "Yes on the rows that may get that offer.")] = None
     offer: Offers = None
 
-    def parsed(self) -> "tuple[Incentive, tl.Budget]":
-        incentive = self.money.parsed()
+    def parsed(self) -> "tl.Budget":
         totals = [text for text in self.spend or () if "=" not in text]
         if "%" in "".join(totals) + (self.min_sends or ""):
             raise InputError(
@@ -294,9 +290,16 @@ class TermsFlags:
         eligible = dict(text.partition("=")[::2] for text in self.eligible or ())
         if len(eligible) < len(self.eligible or ()) or not all(eligible.values()):
             raise InputError("Give --eligible as ARM=COL, at most once for each offer.")
-        return incentive, tl.Budget(
-            **limits, eligible=eligible, spend_by=self.spend_by, per_user=self.per_user
-        )
+        return tl.Budget(**limits, eligible=eligible, spend_by=self.spend_by, per_user=self.per_user)
+
+
+@dataclass(kw_only=True)
+class TermsFlags:
+    money: MoneyFlags
+    limits: BudgetFlags
+
+    def parsed(self) -> "tuple[Incentive, tl.Budget]":
+        return self.money.parsed(), self.limits.parsed()
 
 
 @dataclass(kw_only=True)

@@ -80,7 +80,7 @@ class WeeklyShop:
     @property
     def _usual(self) -> Array:
         """The chance of buying this week unsent, less what earlier coupons brought forward."""
-        season = 1 + 0.15 * np.sin(self.week / 2)
+        season = 1 + 0.15 * np.sin(self.week / 2 + self.seed)
         return (season * (0.02 + 0.4 * expit(3 * (self._keenness - 0.6))) - self._owed[0]).clip(min=0)
 
     @property

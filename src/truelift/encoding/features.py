@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import datetime as dt
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Real
@@ -200,6 +202,9 @@ def _search(edges: Array, numbers: Array, bins: Array) -> None:
             bins[feature, row] = below + np.uint64(1) if np.isfinite(number) else np.uint64(MISSING)
 
 
+_ISO_DAY = re.compile(r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{3}|\.\d{6})?(Z|[-+]\d\d:\d\d)?)?")
+
+
 @lru_cache(maxsize=50_000, typed=True)
 def _parse_one(name: str, kind: Kind, value: object, reading: Reading, verbatim: bool = False) -> Any:
     return Column(name, kind, verbatim=verbatim).parse(pl.Series(name, [value]), reading)[0]
@@ -213,6 +218,9 @@ def day_of(name: str, value: object, reading: Reading) -> float | None:
     """One date, in days since 1970."""
     if isinstance(value, dt.date):
         return ages.day(value) if value == value else None
+    if isinstance(value, str) and _ISO_DAY.fullmatch(value):
+        with suppress(ValueError):
+            return ages.day(dt.datetime.fromisoformat(value))
     return _parse_one(name, "date", _hashable(value), reading)
 
 
@@ -301,17 +309,20 @@ class Encoder:
         edges = [np.zeros(MAX_BINS - 1) if c.edges is None else c.padded_edges for c in self.binned]
         return np.reshape(edges, (-1, MAX_BINS - 1))
 
-    def encode_one(self, row: Mapping[str, object], reading: Reading) -> Features:
-        """`encode` of one row, with all of its numbers binned in one call."""
+    def parse_row(self, row: Mapping[str, object], reading: Reading) -> dict[str, Any]:
+        """One row's values, as `Column.parse_one` gives them."""
         present = self.present_of(row, reading)
-        parsed = {c.name: c.parse_one(row[c.name], reading, present) for c in self.columns}
-        numbers = np.array([None if c.edges is None else parsed[c.name] for c in self.binned], float)
-        bins = _bin_numbers(self._padded_edges, numbers[:, None])
+        return {c.name: c.parse_one(row[c.name], reading, present) for c in self.columns}
+
+    def encode_parsed(self, rows: Sequence[Mapping[str, Any]]) -> Features:
+        """`encode` of a few rows from `parse_row`, with all of their numbers binned in one call."""
+        numbers = [[None if c.edges is None else row[c.name] for row in rows] for c in self.binned]
+        bins = _bin_numbers(self._padded_edges, np.array(numbers, float).reshape(-1, len(rows)))
         for place, column in enumerate(self.binned):
             if column.edges is None:
-                bins[place] = column.bin_labels([parsed[column.name]])
-        ids = [column.index(hash_text(parsed[column.name] or ""))[0] for column in self.indexed]
-        return Features(bins.T, np.array([ids], np.int32))
+                bins[place] = column.bin_labels([row[column.name] for row in rows])
+        ids = [column.index(hash_text([row[column.name] or "" for row in rows])) for column in self.indexed]
+        return Features(bins.T, np.array(ids, np.int32).reshape(-1, len(rows)).T)
 
     def unfamiliar(self, x: Features) -> Array:
         """For each column, how many rows hold a value unlike any that it has learned."""

@@ -26,7 +26,7 @@ from truelift.campaigns.observing import (
     WEIGHT,
     cell_number,
 )
-from truelift.encoding.features import Features, id_text, id_text_of_one
+from truelift.encoding.features import Features, id_text
 from truelift.hashing import hash_rows, hash_text, mix
 from truelift.means import Means
 from truelift.tables.shards import unpack
@@ -167,14 +167,12 @@ def identity(frame: pl.DataFrame, columns: Sequence[str | None], verbatim: bool 
     return _hash_ids((id_text(frame[name], verbatim) for name in columns if name), len(frame))
 
 
-def identity_of_one(
-    row: Mapping[str, object], columns: Sequence[str | None], verbatim: bool = False
-) -> Array:
-    """`identity` of those columns that one row has."""
-    return _hash_ids((id_text_of_one(n, row[n], verbatim) or "" for n in columns if n and n in row), 1)
+def identity_of_rows(rows: Sequence[Mapping[str, str]], columns: Sequence[str | None]) -> Array:
+    """`identity` of a few rows, whose ids are text already. A row may lack some."""
+    return _hash_ids(([row.get(name, "") for row in rows] for name in columns if name), len(rows))
 
 
-def _hash_ids(ids: Iterable[pl.Series | str], rows: int) -> Array:
+def _hash_ids(ids: Iterable[pl.Series | list[str]], rows: int) -> Array:
     hashes = np.zeros(rows, np.uint64)
     for part in map(hash_text, ids):
         hashes = np.where(part == 0, hashes, mix(part, hashes))

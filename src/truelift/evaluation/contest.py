@@ -15,7 +15,7 @@ from truelift.evaluation.moments import ZERO, Columns, Estimate, Moments, Score,
 from truelift.menu import Menu
 from truelift.models.model import Ranking
 from truelift.policy.budget import Limits
-from truelift.policy.candidates import Candidates
+from truelift.policy.candidates import Candidates, of_offer
 from truelift.policy.valuation import Valuation
 
 RANKED: dict[str, Ranking] = {"purchase_probability": "purchase", "uplift": "uplift"}
@@ -110,9 +110,9 @@ class Contest:
         for rival, profit in rival_profits.items():
             columns[Score(GAIN, rival)] = mix.planned * (chosen_profit - profit)
 
-        columns[LEFT_OUT] = left_out = ~batch.supported
-        columns[Score("sent", LEFT_OUT)] = left_out * plan["sent"]
-        columns[Score("spend", LEFT_OUT)] = left_out * mix.of(offer, sends.spend.T)
+        columns[LEFT_OUT], unjudged = valued.judged.sum(axis=1) == 0, 1.0 * ~valued.judged
+        columns[Score("sent", LEFT_OUT)] = mix.of(offer, unjudged)
+        columns[Score("spend", LEFT_OUT)] = mix.of(offer, unjudged * sends.spend.T)
         return columns
 
     def hardest(self, moments: Moments, name: str) -> Contender:
@@ -150,21 +150,24 @@ def _rivals(valued: Valued, plan: Candidates) -> Iterator[tuple[Contender, Candi
 
     Only sends to rows with overlap can be compared, so the rivals choose among those.
     """
-    supported = valued.batch.supported
+    supported = valued.judged.T
     for name, ranking in RANKED.items():
         yield Contender(name), only(valued.candidates(ranking), supported)
     for a in _single_offers(valued.valuation.menu):
-        yield Contender("best_single_offer", a), only(alone(plan, a), supported)
+        yield Contender("best_single_offer", a), only(alone(plan, a), supported[a])
 
 
 def _rival_limits(evaluator: Evaluator) -> list[Limits]:
     """In each fold: the plan's budget or, where it puts less than that to the test, what it does."""
     limits, sample, found = evaluator.limits, evaluator.log.sample, []
-    people, compared = sample.rows.weight, evaluator.offer * sample.supported
+    people, compared = (
+        sample.rows.weight,
+        evaluator.offer * of_offer(evaluator.sample.judged, evaluator.offer),
+    )
     for fold, (members, cutoff) in enumerate(zip(sample.folds, evaluator.cutoffs.cutoffs, strict=True)):
         used = evaluator.candidates.usage(compared * (sample.rows.fold == fold))
         whole = people.sum() / max(people[members].sum(), 1e-200)
-        if cutoff.binds and sample.supported[members].all():
+        if cutoff.binds and evaluator.sample.judged[members].all():
             found.append(limits)
         elif cutoff.shadow_price:
             found.append(replace(limits, spend=used.spend * whole))
@@ -176,7 +179,7 @@ def _rival_limits(evaluator: Evaluator) -> list[Limits]:
 def _random_shares(evaluator: Evaluator) -> Array:
     """As many sends as the plan makes among rows with overlap, unless a budget cannot pay for them."""
     sample, priced = evaluator.log.sample, [[bool(c.shadow_price)] for c in evaluator.cutoffs.cutoffs]
-    people, fold = sample.people * sample.supported, sample.rows.fold
+    people, fold = sample.people * evaluator.sample.judged.any(axis=1), sample.rows.fold
     sent = np.bincount(fold, people * (evaluator.offer > 0), FOLDS)
     as_many = sent / np.bincount(fold, people, FOLDS).clip(min=1e-300)
     blanket_spend = evaluator.candidates.spend @ sample.rows.weight

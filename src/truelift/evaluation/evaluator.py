@@ -110,8 +110,13 @@ class Valued:
         return self._candidates.setdefault(ranking, sends) if ranking == "profit" else sends
 
     @cached_property
+    def judged(self) -> Array:
+        """Which sends have overlap, shaped (rows, offers)."""
+        return self.batch.judges(self.valuation.menu)
+
+    @cached_property
     def scores(self) -> dict[str, Array]:
-        """Each metric's doubly robust scores, shaped (rows, offers). Rows without overlap gain nothing."""
+        """Each metric's doubly robust scores, shaped (rows, offers). Sends without overlap gain nothing."""
         means, accounts, amounts = self.batch.scores, self.valuation.accounts, self.prospects.amounts
         money = accounts.money(means, amounts, paid=self._payout_scores() if accounts.by_order else None)
         waste, uplift = (
@@ -130,7 +135,7 @@ class Valued:
             metrics[metric] = money.profit + as_if - as_is
         if later := self.batch.later_scores:
             metrics[AFTERWARD] = accounts.later(later, accounts.earned_on(means), amounts)
-        supported = self.batch.supported[:, None].astype(float)
+        supported = self.judged.astype(float)
         return {"sent": np.ones_like(waste)} | {name: table * supported for name, table in metrics.items()}
 
     def _payout_scores(self) -> Array:

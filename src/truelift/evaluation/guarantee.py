@@ -41,6 +41,9 @@ def profit_lower_bound(evaluator: Evaluator, risk: float = 0.05) -> float | None
     ):
         return None
 
+    if (evaluator.sample.judged.any(axis=1) != log.sample.supported).any():
+        return None
+
     def earned(batch: Batch) -> Columns:
         valued = Valued(batch, valuation)
         return valued.earned("plan", cutoffs.decide(valued.candidates(ranking), batch), "profit")

@@ -16,9 +16,10 @@ from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.observing import KEY
 from truelift.encoding.rows import CLUSTER, FOLDS, PERSON, Rows
 from truelift.evaluation.moments import ROWS, Columns, Moments, cluster_starts
-from truelift.evaluation.scoring import FIT, LATER_SCORES, SCORES, SUPPORTED, Scoring
+from truelift.evaluation.scoring import FIT, LATER_SCORES, SCORES, SUPPORTED, SUPPORTED_OFFERS, Scoring
 from truelift.hashing import uniform
 from truelift.means import Means
+from truelift.menu import Menu
 from truelift.models.drift import Outlook
 from truelift.models.forward import Proof
 from truelift.models.lasting import period_means
@@ -68,8 +69,15 @@ class Batch:
 
     @cached_property
     def supported(self) -> Array:
-        """Which rows had a real chance of every arm. The others' scores mean nothing."""
+        """Which rows had a real chance of every arm."""
         return unpack(self.frame, SUPPORTED)
+
+    def judges(self, menu: Menu) -> Array:
+        """Which sends can be judged, shaped (rows, offers). A row that could not get one offer may judge
+        another."""
+        if SUPPORTED_OFFERS not in self.frame.columns:
+            return np.broadcast_to(self.supported[:, None], (len(self), len(menu.offers)))
+        return menu.by_offer(1.0 * ~unpack(self.frame, SUPPORTED_OFFERS)) < 1e-9
 
     @cached_property
     def people(self) -> Array:

@@ -24,6 +24,7 @@ from truelift.policy.valuation import pack_means
 from truelift.spelling.values import Reading
 from truelift.tables.shards import pack, unpack
 
+SUPPORTED_OFFERS = "__supported_offers__"
 SUPPORTED, SCORES, FIT, LATER_SCORES = "__supported__", "__scores__", "__fit__", "__later_scores__"
 
 
@@ -74,6 +75,8 @@ class Scoring:
                 frame if self.fits.fades else frame.with_columns(pack_means(Means.stack(later), LATER_SCORES))
             )
         columns = pack(**{PROPENSITY: self.assignment.as_if_present(adjusted), SUPPORTED: comparable})
+        if predicted.offers > 1:
+            columns += pack(**{SUPPORTED_OFFERS: self.assignment.supports_offers(adjusted)})
         return frame.with_columns(*pack_means(predicted), *pack_means(scores, SCORES), *columns)
 
     def _later(self, rows: Rows, predicted: Means, scores: Means) -> Array:

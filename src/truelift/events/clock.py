@@ -56,9 +56,23 @@ class Clock:
         times = self.read(column, reading).alias(column.name)
         return times if self.zone or True in self.stated else times.dt.replace_time_zone(None)
 
-    def has_only_dates(self, times: pl.Series) -> bool:
-        """Whether all are at midnight, and so do not say when in the day they were."""
-        return bool((times.dt.convert_time_zone(self.zone or "UTC").dt.time() == dt.time()).all())
+    def span(self, column: pl.Series, reading: Reading) -> tuple[Array, Array]:
+        """The first and the last instant at which each event may have happened, in microseconds since 1970.
+
+        They differ where it has only a date: by its text, or as all of the times are at midnight.
+        """
+        times = self.read(column, reading)
+        first = times.dt.epoch("us").to_numpy()
+        local = (
+            times.dt.convert_time_zone(self.zone).dt.replace_time_zone(None).dt.epoch("us").to_numpy()
+            if self.zone
+            else first
+        )
+        at_midnight = local % DAY == 0
+        if not at_midnight.all():
+            as_text = column.dtype == pl.String and at_midnight.any()
+            at_midnight &= as_text and ~column.str.contains(r":|^\s*\d{9,}").to_numpy()
+        return first, first + at_midnight * (DAY - 1)
 
     def check(self) -> None:
         if len(self.stated) > 1 and not self.zone:

@@ -14,7 +14,7 @@ import polars as pl
 from truelift.arrays import Array
 from truelift.events.clock import DAY, Clock, span_of
 from truelift.events.people import Timeline, match_key, named_key
-from truelift.events.reading import AT, PERSON, VALUE, arms_of, stream
+from truelift.events.reading import AT, BY, PERSON, VALUE, arms_of, stream
 from truelift.events.totals import Totals
 from truelift.feedback import InputError, progress, quoted
 from truelift.spelling import ages, values
@@ -128,20 +128,12 @@ class History:
         return stream(self.events, filter(None, names))
 
     @cached_property
-    def _lag(self) -> int:
-        """An event with only a date may have come after a send on that day."""
-        times = self.clock.read(next(iter(self._raw))[self.time], self.events.reading)
-        return DAY - 1 if self.clock.has_only_dates(times) else 0
-
-    @cached_property
     def _compact(self) -> LocalShards:
         reading = self.events.reading
 
         def compact(frame: pl.DataFrame) -> pl.DataFrame:
-            columns: dict[str, Array | pl.Series] = {
-                PERSON: match_key(frame, [self.id]),
-                AT: self.clock.instants(frame, self.time, reading),
-            }
+            at, by = self.clock.span(frame[self.time], reading)
+            columns: dict[str, Array | pl.Series] = {PERSON: match_key(frame, [self.id]), AT: at, BY: by}
             if self.value:
                 columns[VALUE] = values.numbers(frame[self.value], reading).fill_null(0)
             if self.discount:
@@ -160,7 +152,7 @@ class History:
         sends = self.offers.sends
         totals = Totals(sends, [], 0)
         for frame in events:
-            totals.add(unpack(frame, PERSON), unpack(frame, AT), np.zeros((len(frame), 0)), self._lag)
+            totals.add(*_placed(frame), np.zeros((len(frame), 0)))
         totals.finish()
         responded = totals.next_event < sends.time + self.offers.window
         return sends.key[responded], totals.next_event[responded]
@@ -179,7 +171,7 @@ class History:
         def add(frame: pl.DataFrame) -> int:
             amounts = np.column_stack([np.ones(len(frame)), *(unpack(frame, name) for name in quantities)])
             category = self._numbered(frame, kinds, latest) if self.category else None
-            totals.add(unpack(frame, PERSON), unpack(frame, AT), amounts, self._lag, category)
+            totals.add(*_placed(frame), amounts, category)
             return len(frame)
 
         with progress("Adding up events") as step:
@@ -196,7 +188,7 @@ class History:
     def _numbered(self, frame: pl.DataFrame, kinds: list[str], latest: int) -> Array:
         """Each event's place among the `kinds`, which grow by those of events before the `latest` row."""
         if not self.categories:
-            seen = frame.filter(pl.col(AT) + self._lag < latest)[_CATEGORY].drop_nulls().unique()
+            seen = frame.filter(pl.col(BY) < latest)[_CATEGORY].drop_nulls().unique()
             kinds += set(seen).difference(kinds)
         if len(kinds) > MOST_CATEGORIES:
             raise InputError(
@@ -251,7 +243,7 @@ class History:
             (sent, (self.offers.sends.key, self.offers.sends.time)),
             (responded, responses),
         ):
-            totals.add(key, at, np.ones((len(key), 1)))
+            totals.add(key, at, at, np.ones((len(key), 1)))
             totals.finish()
         yield "offers", sent.total(0).astype(np.int64)
         yield from (
@@ -269,3 +261,7 @@ class History:
         for frame in block:
             yield frame.drop(PERSON, AT).hstack(columns.slice(start, len(frame)))
             start += len(frame)
+
+
+def _placed(events: pl.DataFrame) -> tuple[Array, Array, Array]:
+    return unpack(events, PERSON), unpack(events, AT), unpack(events, BY)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from truelift.arrays import Array
 from truelift.campaigns.arms import Arms
 from truelift.display import Block, Shown, percent
 from truelift.events.assignments import Sends, read_people, with_customers
@@ -21,12 +22,13 @@ from truelift.events.reading import KINDS, read_events
 from truelift.events.windows import Did, Windows
 from truelift.feedback import InputError, counted, notice, quoted
 from truelift.files import PathLike, refuse_overwrite
-from truelift.spelling import ages
+from truelift.spelling import ages, values
 from truelift.spelling.values import Reading
 from truelift.tables.shards import ROW, LocalShards
-from truelift.tables.table import Source, open_table
+from truelift.tables.table import Source, Table, open_table
 from truelift.tables.writing import write_table
 
+_FEW_BUYERS = 20
 _MEASURED = ("engaged", "converted", "revenue", "converted_later", "revenue_later")
 # The ad paper's observable groups: by `engaged` and `bought` if sent the offer, and by `bought` if not.
 _SENT_GROUPS = {"A": (0, 0), "B": (0, 1), "C": (1, 0), "D+E": (1, 1)}
@@ -220,11 +222,15 @@ def prepare(
         raise InputError(
             f"No event falls in any window: {counts}. Check that the tables write ids and times alike."
         )
+    _check_reach(windows, did, happened.first_conversion)
     results = _results(windows, did, engagement, counts).with_columns(
         pl.Series(ROW, sends.place[windows.closed])
     )
     groups, paths = _groups(results, sends.arms, counts), [*table.paths, *happened.paths]
     results = results.select(ROW, *(name for name in written if name in results.columns)).sort(ROW)
+
+    if remeasure and table.has("converted"):
+        _check_none_lost(table, results)
 
     def timed(frame: pl.DataFrame) -> pl.DataFrame:
         names = ages.as_of_columns(assigned_at)
@@ -235,7 +241,13 @@ def prepare(
         people = open_table(customers, [id], reading)
         log, paths = with_customers(log, people, id), [*paths, *people.paths]
     if features:
-        offers = Offers.read(table, id, assigned_at, treatment, control, window, clock)
+        offers: Offers | None = Offers.read(table, id, assigned_at, treatment, control, window, clock)
+        if windows.arms_persist:
+            offers = None
+            notice(
+                "People kept their arms, so past offers would only tell who is in the control, and are left "
+                "out."
+            )
         history = History(happened.main, id, time, clock, value, discount, category, offers=offers)
         log = history.added_to(
             log.map(lambda frame: _beside(frame, results[[ROW]])), table.name, assigned_at, table.reading
@@ -243,6 +255,34 @@ def prepare(
     return Prepared(
         log.map(timed).map(lambda frame: _beside(frame, results).drop(ROW)), counts, groups, table.kind, paths
     )
+
+
+def _check_reach(windows: Windows, did: Did, first_conversion: int) -> None:
+    """Refuse an export that starts after some windows had ended, whose rows would all look like non-buyers."""
+    early = windows.closed & (windows.end <= first_conversion)
+    if early.any() and early.sum() * did.converted[windows.closed & ~early].mean() > _FEW_BUYERS:
+        raise InputError(
+            f"The windows of {counted(int(early.sum()))} ended before the first conversion in the events, so "
+            "none of them could have bought. Export the events from the first send on, or leave those sends "
+            "out."
+        )
+
+
+def _check_none_lost(log: Table, results: pl.DataFrame) -> None:
+    """Refuse to measure a log again from events that lack purchases which it has."""
+
+    def buyers(frame: pl.DataFrame) -> Array:
+        frame = _beside(frame.select(ROW, before=values.yes_or_no(frame["converted"], "Rename it.")), results)
+        return np.array(
+            frame.select(pl.sum("before"), lost=(pl.col("before") > pl.col("converted")).sum()).row(0)
+        )
+
+    before, lost = log.read(["converted"]).total(buyers).tolist()
+    if lost > max(_FEW_BUYERS, 0.01 * before):
+        raise InputError(
+            f"{lost:,} of the {before:,} rows that bought in {log.name} have no conversion in these events. "
+            "Export the events from the first send on, and give the same --window."
+        )
 
 
 def _beside(frame: pl.DataFrame, results: pl.DataFrame) -> pl.DataFrame:
@@ -262,11 +302,16 @@ def _results(windows: Windows, did: Did, engagement: str, counts: dict[str, int]
     counts["rows_exposed"] = int(np.count_nonzero(did.exposed & windows.closed))
     counts["engaged_only_after_converting"] = int(np.count_nonzero(late & windows.closed))
     results = pl.DataFrame({"arm": windows.arm, "engaged": engaged & ~late, "converted": did.converted})
-    results = results.cast(pl.Int8).with_columns(revenue=did.revenue)
+    results = results.cast(pl.Int8).with_columns(revenue=did.revenue * did.converted)
     if windows.follow_up > windows.span:
-        followed = pl.when(pl.Series(windows.followed))
+        followed, later = (
+            pl.when(pl.Series(windows.followed)),
+            pl.Series(np.bitwise_count(did.later_windows)).cast(pl.Int8),
+        )
+        if did.later_refunds.any():  # Each takes back its share of a usual purchase.
+            later = later - pl.Series(did.later_refunds / did.revenue[did.converted].clip(min=1e-9).mean())
         results = results.with_columns(
-            converted_later=followed.then(pl.Series(np.bitwise_count(did.later_windows)).cast(pl.Int8)),
+            converted_later=followed.then(later),
             revenue_later=followed.then(pl.Series(did.later_revenue)),
         )
         counts["rows_followed_up"] = int(np.count_nonzero(windows.followed))

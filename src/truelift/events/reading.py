@@ -29,7 +29,7 @@ KINDS = {
 }
 EXPOSURE, CLICK, REDEMPTION, CONVERSION = range(4)
 OTHER = -1
-PERSON, AT, KIND, VALUE = "__person__", "__at__", "__kind__", "__value__"
+PERSON, AT, BY, KIND, VALUE = (f"__{name}__" for name in ("person", "at", "by", "kind", "value"))
 
 
 def stream(table: Table, names: Iterable[str]) -> LocalShards:
@@ -68,10 +68,15 @@ def arms_of(labels: pl.Series, control: object) -> Arms:
 
 @dataclass(frozen=True)
 class Events:
-    """Each event's `PERSON`, `AT`, `KIND` and `VALUE`. The `main` table is the one with the conversions."""
+    """Each event's `PERSON`, `KIND` and `VALUE`, and when it happened: `AT` the earliest, and `BY` the
+    latest.
+
+    The `main` table is the one with the conversions.
+    """
 
     rows: LocalShards
     kinds: set[str]
+    first_conversion: int
     last: int
     main: Table
     paths: list[Path]
@@ -113,8 +118,10 @@ def read_events(
         )
         if blank := worth.filter(number == CONVERSION).null_count():
             raise InputError(f"Column {value!r} is blank on {counted(blank, 'conversion')}. Fill them in.")
-        at = clock.instants(frame, time, spelling)
-        return pl.DataFrame({PERSON: match_key(frame, keys), AT: at, KIND: number, VALUE: worth.fill_null(0)})
+        at, by = clock.span(frame[time], spelling)
+        return pl.DataFrame(
+            {PERSON: match_key(frame, keys), AT: at, BY: by, KIND: number, VALUE: worth.fill_null(0)}
+        )
 
     tables, streams = {}, list[Iterable[pl.DataFrame]]()
     for kind, source in sources.items():
@@ -130,7 +137,7 @@ def read_events(
         return chain.from_iterable(streams)
 
     rows = LocalShards(frames).keep("Reading events")
-    latest = rows.map(lambda frame: frame.group_by(KIND).agg(pl.max(AT))).collect()
+    latest = rows.map(lambda frame: frame.group_by(KIND).agg(pl.max(AT), pl.min(BY))).collect()
     if CONVERSION not in latest[KIND]:
         raise InputError(
             f"No event is a conversion{f': they are {quoted(sorted(other))}' if other else ''}. Name it "
@@ -143,5 +150,10 @@ def read_events(
     kinds = {kind for number, kind in enumerate(KINDS) if number in latest[KIND]}
     paths = [path for table in tables.values() for path in table.paths]
     return Events(
-        rows, kinds, int(latest[AT].to_numpy().max()), tables.get(None) or tables["conversion"], paths
+        rows,
+        kinds,
+        int(latest.filter(pl.col(KIND) == CONVERSION)[BY].to_numpy().min()),
+        int(latest[AT].to_numpy().max()),
+        tables.get(None) or tables["conversion"],
+        paths,
     )

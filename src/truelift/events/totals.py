@@ -25,15 +25,25 @@ class Totals:
         self._ends = np.full((len(rows), 3), -_NEVER)  # The latest, and minus the earliest and the next.
         self._by_category = np.zeros((categories, len(rows)), np.int32)
 
-    def add(self, key: Array, at: Array, amounts: Array, lag: int = 0, category: Array | None = None) -> None:
-        """Events that are sure to have happened `lag` after their time. `amounts` is (events, quantities)."""
+    def add(self, key: Array, at: Array, by: Array, amounts: Array, category: Array | None = None) -> None:
+        """Events `at` some times, which are sure to have happened `by` others. `amounts` is (events,
+        quantities)."""
         rows, kinds = (
             self.rows.rows_of(key),
             np.full(len(key), -1, np.int32) if category is None else category,
         )
         self.matched += int(np.count_nonzero(rows[:, 1]))
         outputs = self._sums, self._ends, self._by_category
-        _add(rows, self.rows.time, self._windows, np.array(at), lag, amounts, np.array(kinds), *outputs)
+        _add(
+            rows,
+            self.rows.time,
+            self._windows,
+            np.array(at),
+            np.array(by),
+            amounts,
+            np.array(kinds),
+            *outputs,
+        )
 
     def finish(self) -> None:
         """Call it once, after the last event."""
@@ -71,7 +81,7 @@ def _add(
     row_time: Array,
     windows: Array,
     at: Array,
-    lag: int,
+    by: Array,
     amounts: Array,
     category: Array,
     sums: Array,
@@ -85,7 +95,7 @@ def _add(
         return low
 
     for event in range(len(at)):
-        start, end, known = rows[event, 0], rows[event, 1], at[event] + lag
+        start, end, known = rows[event, 0], rows[event, 1], by[event]
         row = first_after(known, start, end)
         if row > start:
             ends[row - 1, 2] = max(ends[row - 1, 2], -known)

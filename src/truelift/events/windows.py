@@ -11,7 +11,7 @@ import polars as pl
 from truelift.arrays import Array, compiled
 from truelift.events.clock import DAY
 from truelift.events.people import Timeline
-from truelift.events.reading import AT, CONVERSION, EXPOSURE, KIND, OTHER, PERSON, VALUE
+from truelift.events.reading import AT, BY, CONVERSION, EXPOSURE, KIND, OTHER, PERSON, VALUE
 from truelift.feedback import InputError, counted, notice
 from truelift.tables.shards import LocalShards, unpack
 
@@ -46,6 +46,7 @@ class Did(NamedTuple):
     revenue: Array
     later_windows: Array
     later_revenue: Array
+    later_refunds: Array
 
     @property
     def converted(self) -> Array:
@@ -104,6 +105,12 @@ class Windows:
             )
         return cls(rows, arm, span, end, closed, count, follow_up, rows.time + follow_up <= until)
 
+    @property
+    def arms_persist(self) -> bool:
+        """Whether people who were assigned again mostly kept their arms."""
+        again = ~self.rows.is_first
+        return int(again.sum()) >= _LEAST_DRAWS and not _drawn_anew(self.arm, again)
+
     def attribute(self, events: LocalShards, engagement: int) -> tuple[Did, dict[str, int]]:
         """What each row did, and how many events met each fate."""
         size, fates, counts = len(self.rows), np.zeros(len(FATES), np.int64), np.zeros(3, np.int64)
@@ -114,15 +121,16 @@ class Windows:
             np.zeros(size),
             np.zeros(size, np.int64),
             np.zeros(size),
+            np.zeros(size),
         )
         windows = self.rows.time, self.end, self.closed, self.arm > 0, self.span, self.follow_up
         for frame in events.regroup(PERSON):
             known = frame.filter(pl.col(KIND) != OTHER)
             distinct = known.unique().sort(PERSON, AT, VALUE)
             counts += len(frame), len(frame) - len(known), len(known) - len(distinct)
-            at, kind, value = (np.array(unpack(distinct, name)) for name in (AT, KIND, VALUE))
+            at, by, kind, value = (np.array(unpack(distinct, name)) for name in (AT, BY, KIND, VALUE))
             rows = self.rows.rows_of(unpack(distinct, PERSON))
-            _attribute(rows, at, kind, value, engagement, *windows, did, fates)
+            _attribute(rows, at, by, kind, value, engagement, *windows, did, fates)
         names = "events", *(f"events_{fate}" for fate in ("of_other_kinds", "duplicated", *FATES))
         return did, dict(zip(names, [*counts.tolist(), *fates.tolist()], strict=True))
 
@@ -131,6 +139,7 @@ class Windows:
 def _attribute(
     rows: Array,
     at: Array,
+    by: Array,
     kind: Array,
     value: Array,
     engagement: int,
@@ -143,8 +152,11 @@ def _attribute(
     did: Did,
     fates: Array,
 ) -> None:
-    """An engagement belongs to the latest send whose window holds it or, with none, to the latest row."""
-    for event, moment in enumerate(at):
+    """An engagement belongs to the latest send whose window holds it or, with none, to the latest row.
+
+    A conversion with a negative value is a refund, which takes off revenue and is no purchase.
+    """
+    for event, moment in enumerate(by):
         fate, owner = int(rows[event, 1] > 0), -1
         for row in range(rows[event, 1] - 1, rows[event, 0] - 1, -1):
             if start[row] > moment:
@@ -156,13 +168,16 @@ def _attribute(
             if inside and (owner < 0 or (sent[row] and not sent[owner])):
                 owner = row
             if kind[event] == CONVERSION and inside:
-                did.last_converted[row] = max(did.last_converted[row], moment)
+                did.last_converted[row] = max(
+                    did.last_converted[row], moment if value[event] >= 0 else -_NEVER
+                )
                 did.revenue[row] += value[event]
             elif kind[event] == CONVERSION:
-                did.later_windows[row] |= 1 << ((moment - start[row]) // span)
+                did.later_windows[row] |= int(value[event] >= 0) << ((moment - start[row]) // span)
+                did.later_refunds[row] -= min(value[event], 0.0)
                 did.later_revenue[row] += value[event]
         if owner >= 0 and kind[event] == engagement:
-            did.first_engaged[owner] = min(did.first_engaged[owner], moment)
+            did.first_engaged[owner] = min(did.first_engaged[owner], at[event])
         if owner >= 0 and kind[event] == EXPOSURE:
             did.exposed[owner] = True
         fates[fate] += 1

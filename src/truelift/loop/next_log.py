@@ -13,7 +13,7 @@ from truelift.campaigns.roles import Roles
 from truelift.encoding.encoded import with_covariates
 from truelift.events.people import match_key
 from truelift.events.reading import retyping, stream
-from truelift.feedback import InputError, notice, quoted, silenced
+from truelift.feedback import InputError, counted, notice, quoted, silenced
 from truelift.loop.sends import Sends
 from truelift.models.model import Model
 from truelift.models.study import Study
@@ -68,6 +68,8 @@ def next_log(
     chance = sends.chances.sum(axis=1)
     if np.ptp(chance[chance > 0]) > 1e-6:  # It explored, so only those who were excluded had no chance.
         new = new.filter(chance > 0)
+        if excluded := len(sends) - len(new):
+            notice(f"{counted(excluded)} had no chance of an offer, so the new log leaves them out.")
     flags = [
         word
         for name, offer in zip(names, arms.offers, strict=False)
@@ -134,6 +136,7 @@ def _after(earlier: Table, new: pl.DataFrame, model: Model, chances: list[str], 
             f"{earlier.name} already has period {now[0]!r}, or a later one. Give the log from before this "
             "campaign."
         )
+    old, new = (_numbers_as_in(frame, other) for frame, other in ((old, new), (new, old)))
     unlike = [
         name
         for name in new.columns
@@ -143,6 +146,13 @@ def _after(earlier: Table, new: pl.DataFrame, model: Model, chances: list[str], 
     return pl.concat(
         [frame.cast(dict.fromkeys(unlike, pl.String)) for frame in (old, new)], how="diagonal_relaxed"
     )
+
+
+def _numbers_as_in(frame: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
+    """With columns of plain digits as whole numbers, where the other table has numbers."""
+    numeric = {name for name, dtype in other.schema.items() if dtype.is_numeric()}
+    texts = (column for column in frame if column.name in numeric and column.dtype == pl.String)
+    return frame.with_columns(c.cast(pl.Int64) for c in texts if c.str.contains(r"^(0|[1-9]\d{0,17})$").all())
 
 
 def _propensities(model: Model, log: Table, rows: int) -> Array:

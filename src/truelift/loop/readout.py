@@ -75,6 +75,11 @@ class Readout(Shown):
         return in_currency(self.currency)
 
     @property
+    def gained(self) -> str:
+        """The heading of `conversions`."""
+        return self.roles.gained + " in the window" * self.joined.model.fades
+
+    @property
     def verdict(self) -> str:
         """`paid` or `lost` where the profit's interval shows that, and otherwise `unproven`."""
         return "paid" if self.profit.low > 0 else "lost" if self.profit.high < 0 else "unproven"
@@ -112,7 +117,7 @@ class Readout(Shown):
         rows = [
             ("Extra profit", *self.profit.cells(self.money), *promise),
             ("Spend", self.money(self.spend), "", self.money(self.expected_spend), ""),
-            (self.roles.gained, *self.conversions.cells(), "", ""),
+            (self.gained, *self.conversions.cells(), "", ""),
             *((f"Extra {name}", *harm.cells(figure), "", "") for name, harm in self.guardrails.items()),
         ]
         return Block(
@@ -217,6 +222,13 @@ def readout(
         raise InputError(f"{planned.name} sends to nobody, so there is nothing to read out.")
     accounts = Valuation.of(model, incentive, Budget(offers=sends.offers), 0).accounts
     sends = sends.in_order_of(list(accounts.menu.offers))
+    if unpack(sends.plan, "spend") @ (sends.planned > 0) > 0 and not any(
+        rate.number for rate in (*accounts.costs, *accounts.send_costs)
+    ):
+        raise InputError(
+            "The plan expected to spend, and at these amounts the offer is free. Give its --cost or "
+            "--send-cost."
+        )
     table.find(incentive.columns, " to read an amount from")
     amounts = {name: money_in(sends.column(name), table.reading) for name in incentive.columns}
     treatment = roles.treatment if treatment is None and table.has(roles.treatment) else treatment

@@ -61,13 +61,19 @@ class Sends:
                 f"{plan.name} has no 'propensity', so the plan held nobody out, and nothing shows what its "
                 "people would have done unsent. Make the next one with --holdout 10%."
             )
-        ids = [name for name in roles.identifiers if plan.has(name)] or ["row"]
+        ids = [name for name in roles.identifiers if plan.has(name)] or [
+            "request_id" if plan.has("request_id") else "row"
+        ]
         outcomes.find(ids, ", by which its rows are matched to the plan's")
         outcomes.find(roles.observations[1:], ", which the model's log had")
         numbers = [
             name for name in (*_PLAN_COLUMNS, *chances) if plan.has(name) and name not in roles.identifiers
         ]
-        frame = plan.read(["send", "offer", *ids, *numbers]).collect().sort(ROW)
+        frame = (
+            plan.read(["send", "offer", *ids, *numbers, *["request_id"] * plan.has("request_id")])
+            .collect()
+            .sort(ROW)
+        )
         frame = frame.with_columns(values.numbers(frame[name], plan.reading) for name in numbers)
         frame = frame.with_columns(
             values.text(frame["offer"]), values.yes_or_no(frame["send"], "Give the plan as it was written.")
@@ -153,8 +159,15 @@ class Sends:
 def _matched(plan: pl.DataFrame, name: str, outcomes: Table, ids: list[str], roles: Roles) -> pl.DataFrame:
     """The outcomes' row for each of the plan's, or blanks."""
     frame = outcomes.read(outcomes.columns).collect()
-    if outcomes.has("row") and "row" in plan.columns and plan[ids].is_duplicated().any():
-        ids = [*ids, "row"]
+    if plan[ids].is_duplicated().any():
+        ids = [
+            *ids,
+            *(
+                name
+                for name in ("row", "request_id")
+                if outcomes.has(name) and name in plan.columns and name not in ids
+            ),
+        ]
     theirs, ours = match_key(frame, outcomes.find(ids)), match_key(plan, ids)
     frame = frame.with_columns(pl.Series(_SENT, theirs)).filter(
         pl.Series(theirs).is_in(pl.Series(ours).implode())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from truelift.arrays import Array
 from truelift.display import percent
@@ -19,7 +20,8 @@ from truelift.models.drift import Range
 
 _ROWS, _LEAST_ROWS = 300_000, 100
 _FADES = 2.3  # Standard errors by which the later effect must be below zero.
-_SHARE_SPREAD = 0.35  # Before the data speaks, how far one feature may move the share that is lost.
+_SHARE_SPREAD = 2.0  # Before the data speaks, how far one feature may move the log-odds of the share lost.
+_MISFIT = 0.2  # Of the spread of that share over people: how far off it may be for those whom a plan picks.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Lasting:
     Attributes:
         centre: With `spread`, standardises those columns.
         usual: The coefficients of the later outcome, apart from its mean in each period.
-        lost: Those of the share of the uplift that is lost later. None where no loss was found.
+        lost: Those of the log-odds of the share of uplift that is lost later. None where no loss was found.
         error: The standard error of that share, over all rows.
         unproven: Where no loss was found, the share that the data still suggests.
     """
@@ -51,7 +53,7 @@ class Lasting:
         return (
             np.zeros(len(x))
             if self.lost is None
-            else (self.columns(x, means) * self.lost).sum(axis=1).clip(0, 1)
+            else _share((self.columns(x, means) * self.lost).sum(axis=1)).clip(0, 1)
         )
 
     def __call__(self, x: Features, means: Means) -> Means:
@@ -150,11 +152,12 @@ def learn(encoder: Encoder, rows: Rows, held_out: Means, periods: Periods) -> Se
         usual, rest, after, during = fitted(among := rows.fold != fold)
         if not fades:
             return replace(blank, usual=usual, unproven=float(np.clip(share, 0, 1)))
-        overall = float(np.clip(-after / max(during, 1e-300), 0, 1.5))
-        scale = during / (weight * among @ instrument**2)
-        design = (-scale * instrument * np.sqrt(weight))[among, None] * columns[among]
-        lost = _sparse_ridge(design, ((rest + overall * now) * np.sqrt(weight))[among])
-        return replace(blank, usual=usual, lost=lost + overall * (np.arange(len(lost)) == 0), error=error)
+        overall, root = float(np.clip(-after / max(during, 1e-300), 0, 1.5)), np.sqrt(weight[among])
+        won = during / (weight * among @ instrument**2) * instrument[among] * root
+        # With the effect in the window taken as known, what is lost of it is a regression on the share.
+        lost = _share_regression(columns[among], won, overall * won - (rest + overall * now)[among] * root)
+        spread = np.sqrt(np.cov(_share(columns[among] @ lost).clip(0, 1), aweights=won**2 + 1e-300))
+        return replace(blank, usual=usual, lost=lost, error=float(np.hypot(error, _MISFIT * spread)))
 
     return [without(fold) for fold in range(FOLDS)]
 
@@ -164,15 +167,28 @@ def _raw(dense: Dense, x: Features, means: Means) -> Array:
     return np.column_stack([dense(x.bins), unsent, np.sqrt(abs(unsent)), means.uplift.mean(axis=1)])
 
 
-def _sparse_ridge(design: Array, target: Array) -> Array:
-    """Each coefficient has its own prior variance, which MacKay's updates shrink if it shows nothing."""
-    noise = target.var() + 1e-300
-    gram, moment = design.T @ design / noise, design.T @ target / noise
-    variance = np.full(len(gram), _SHARE_SPREAD**2)
-    for _ in range(30):
-        covariance = np.linalg.inv(gram + np.diag(1 / variance))
-        mean = covariance @ moment
-        learned = 1 - covariance.diagonal() / variance
-        variance = (mean**2 / (2 * learned + 1e-9)).clip(1e-8, _SHARE_SPREAD**2)
-        variance[0] = 1.0
-    return mean
+def _share(link: Array) -> Array:
+    """A logistic curve, stretched so that it can reach 0 and 1."""
+    return 1.3 * expit(link) - 0.15
+
+
+def _share_regression(columns: Array, won: Array, lost: Array) -> Array:
+    """`lost = won * share + noise`, by Gauss and Newton's steps.
+
+    Each coefficient has its own prior variance, which MacKay's updates shrink if it shows nothing.
+    """
+    noise, weights = lost.var() + 1e-300, np.zeros(columns.shape[1])
+    variance = np.full(len(weights), _SHARE_SPREAD**2)
+    for _ in range(10):
+        chance = expit(link := columns @ weights)
+        design = (won * 1.3 * chance * (1 - chance))[:, None] * columns
+        gram = design.T @ design / noise
+        moment = design.T @ (lost - won * _share(link)) / noise + gram @ weights
+        for _ in range(4):
+            covariance = np.linalg.inv(gram + np.diag(1 / variance))
+            mean, learned = covariance @ moment, 1 - covariance.diagonal() / variance
+            variance = np.r_[
+                4 * _SHARE_SPREAD**2, (mean**2 / (2 * learned + 1e-9)).clip(1e-8, _SHARE_SPREAD**2)[1:]
+            ]
+        weights += 0.7 * (mean - weights)
+    return weights

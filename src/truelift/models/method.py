@@ -9,9 +9,10 @@ from typing import ClassVar
 import numpy as np
 
 from truelift.campaigns.campaign import Campaign
+from truelift.checks import validity
 from truelift.encoding.layout import Layout
 from truelift.encoding.rows import Rows
-from truelift.feedback import InputError, notice
+from truelift.feedback import InputError, notice, quoted
 from truelift.means import Means
 from truelift.models import lasting
 from truelift.models.drift import Outlook, decay_of
@@ -28,7 +29,7 @@ from truelift.models.seasons import recent
 from truelift.models.study import Study
 from truelift.models.watermark import Watermark
 
-_HELD_OUT_ROWS, _BANDED_ROWS = 200_000, 10_000
+_HELD_OUT_ROWS, _BANDED_ROWS, _LEAST_PROVING = 200_000, 10_000, 200
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,14 @@ class Method(Params, ABC):
                 "on held-out people of the latest, and not yet forward in time."
             )
         judged = study.as_logged[study.assignment.supports(study.as_logged)][: 2 * _HELD_OUT_ROWS]
+        proving = np.count_nonzero(periods.of_rows(judged) >= first)
+        if proving < min(_LEAST_PROVING, 0.05 * np.mean(periods.of_rows(rows) >= first) * len(judged)):
+            names = quoted(validity.likeliest_deciders(layout, study.as_logged, study.as_logged.arm > 0), 3)
+            raise InputError(
+                f"The arms do not overlap in the latest periods: {names} all but decides who was sent the "
+                "offer. If people keep their arms, --ignore what tells of past offers. Otherwise draw a new "
+                "holdout each time."
+            )
         predicted = replace(model, folds=earlier or model.folds).held_out(judged)
         outlook = Outlook.of(judged, predicted, periods, np.arange(len(periods)) >= first)
         counting = decay ** np.arange(len(periods))[::-1]

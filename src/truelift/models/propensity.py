@@ -169,7 +169,12 @@ class Assignment:
 
     def supports(self, rows: Rows) -> Array:
         """Which rows had a real chance of every arm of their period."""
-        return (self.as_if_present(rows) / self.shares).min(axis=1) >= SUPPORT
+        return self.supports_offers(rows).sum(axis=1) == len(self.shares) - 1
+
+    def supports_offers(self, rows: Rows) -> Array:
+        """For each row and offer, whether it had a real chance of both that and the control."""
+        real = self.as_if_present(rows) / self.shares >= SUPPORT
+        return real[:, 1:] & real[:, :1]
 
 
 def check_overlap(

@@ -123,6 +123,12 @@ class Constraints:
     def _out_of_stock(self) -> list[int]:
         return [offer for offer, most in self._by_offer(self.budget.cap, "--cap").items() if not most]
 
+    def check_row(self, row: Mapping[str, object]) -> None:
+        """Refuse one row whose flags are not yes or no, so that it cannot spoil a batch."""
+        for name in (*self.budget.exclude, *self.budget.eligible.values()):
+            if row[name] not in (None, True, False):
+                values.yes_or_no(pl.Series(name, [str(row[name])]), "Give true or false.")
+
     def check_groups(self, labels: pl.Series) -> None:
         """Refuse an audience whose groups, by their distinct `labels`, are not those of the budget."""
         group, budget = np.asarray(self.group(lambda _: labels)), self.budget

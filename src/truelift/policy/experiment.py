@@ -56,13 +56,17 @@ class Experiment:
         experiment = cls(holdout, explore, len(valuation.offers), per_user, by_cluster, seed)
         return experiment if holdout or explore else None
 
+    def lots(self, prospects: Prospects) -> tuple[Array, Array]:
+        """For each row, from 0 to 1: a draw that explores it or holds it out, and one for its offer."""
+        units = prospects.cluster if self.by_cluster else prospects.key
+        return uniform(units, self.seed, "lot"), uniform(prospects.key, self.seed, "offer")
+
     def draw(self, prospects: Prospects) -> Draws:
         keys, people = prospects.key, prospects.person
-        units = prospects.cluster if self.by_cluster else keys
-        draws = uniform(units, self.seed, "lot")
+        draws, picks = self.lots(prospects)
         allowed = np.ones((len(keys), self.offers), bool) if prospects.allowed is None else prospects.allowed
         choices = allowed.sum(axis=1)
-        drawn = (uniform(keys, self.seed, "offer") * choices).astype(int)
+        drawn = (picks * choices).astype(int)
         forced = (1 + (allowed.cumsum(axis=1) <= drawn[:, None]).sum(axis=1)).astype(np.int8)
         forced *= (draws < self.explore) & (choices > 0)
         explored = np.full(len(keys), float(self.explore))

@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import datetime as dt
 import itertools
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
 import polars as pl
 
 from truelift.arrays import Array
-from truelift.campaigns.observing import KEY
 from truelift.display import Block, Shown, figure
-from truelift.encoding.features import Encoder, day_of, require
-from truelift.encoding.rows import CLUSTER, PERSON, identity_of_one
-from truelift.feedback import InputError
 from truelift.files import PathLike
 from truelift.menu import Menu
 from truelift.models.model import Model
-from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output, units_of
+from truelift.policy.arrivals import Arrival, scored
+from truelift.policy.audience import Audience, hand_over, identifiers, open_audience, output
 from truelift.policy.rule import Decisions, Rule
-from truelift.policy.valuation import Prospects, money_in
+from truelift.policy.valuation import Prospects
 from truelift.spelling.values import Reading
 from truelift.storage import archive
-from truelift.tables.sheets import name_key
 from truelift.tables.table import Source
 
 _PLAIN = Reading(decimal=".")
@@ -89,29 +83,9 @@ class Policy(Shown):
             reading: Settles numbers and dates that are given as text.
             as_of: The column or date from which ages are counted. By default, the plan's.
         """
-        layout, valuation = self.model.at(as_of).layout, self.rule.valuation
-        row = _as_named(row, [*layout.inputs, *valuation.columns])
-        require(row, [*layout.encoder.inputs, *valuation.columns])
-        _refuse_stale_date(layout.encoder, row, reading)
-        x, place = layout.encoder.encode_one(row, reading), np.array([next(self._calls)])
-        units = units_of(self.model, x, place, lambda names: identity_of_one(row, names, layout.verbatim))
-        amounts = {name: _amount(name, row[name], reading) for name in valuation.incentive.columns}
-
-        def column(name: str) -> pl.Series:
-            return pl.Series(name, [row[name]])
-
-        group = valuation.constraints.group(column)
-        prospects = Prospects(
-            self.model.predict(x),
-            amounts,
-            units[KEY],
-            units[PERSON],
-            units[CLUSTER],
-            place,
-            group=group,
-            allowed=valuation.constraints.allowed(column, group, 1),
-        )
-        decisions = self.rule.decide(prospects)
+        model, valuation = self.model.at(as_of), self.rule.valuation
+        arrival, place = Arrival.of(row, model, valuation, reading), np.array([next(self._calls)])
+        decisions = self.rule.decide(scored([arrival], place, model, valuation)[1])
         label = valuation.offers[decisions.offer[0] - 1] if decisions.offer[0] else None
         decided = label is not None, label, decisions.profit.item(), decisions.spend.item()
         if decisions.propensities is None:
@@ -146,8 +120,8 @@ class Policy(Shown):
             prospects = Prospects.of(frame, rule.valuation, spelling)
             return output(frame, ids, described(rule.decide(prospects), rule.valuation.menu, prospects))
 
-        scored = Audience.of(model, table, rule.valuation, accept_shift=accept_shift).scored
-        return hand_over(scored.map(decide), table, out)
+        rows = Audience.of(model, table, rule.valuation, accept_shift=accept_shift).scored
+        return hand_over(rows.map(decide), table, out)
 
     def save(self, path: PathLike) -> None:
         """Write the policy file, which holds the model too."""
@@ -181,33 +155,6 @@ def described(decisions: Decisions, menu: Menu, prospects: Prospects) -> dict[st
         names = [f"propensity_{label}" for label in menu.offers] if len(menu.offers) > 1 else ["propensity"]
         columns |= dict(sorted(zip(names, decisions.propensities.T, strict=True)))
     return columns if prospects.weight is None else columns | {"weight": prospects.weight}
-
-
-def _as_named(row: Mapping[str, object], names: list[str]) -> dict[str, object]:
-    """The row's values for these columns, whose names match as they do in a table."""
-    missing = getattr(sys.modules.get("pandas"), "NA", None)
-    found = {name: row[name] for name in names if name in row}
-    if lacking := [name for name in names if name not in row]:
-        by_key = {name_key(name): value for name, value in row.items()}
-        found |= {name: by_key[name_key(name)] for name in lacking if name_key(name) in by_key}
-    return {name: None if value is missing else value for name, value in found.items()}
-
-
-def _refuse_stale_date(encoder: Encoder, row: Mapping[str, object], reading: Reading) -> None:
-    """One row cannot show a shift, but a date that has not come yet shows that the day has moved on."""
-    for column in encoder.aged if encoder.inputs == encoder.names else ():
-        day = day_of(column.name, row[column.name], reading)
-        if day and column.span and column.span[0] >= 0 and day > encoder.present_of(row, reading) + 1:
-            raise InputError(
-                f"The row's {column.name!r} is after {encoder.as_of}, from which ages are counted. Give "
-                "the day of the decision, as with --as-of today."
-            )
-
-
-def _amount(name: str, value: object, reading: Reading) -> Array:
-    if isinstance(value, Real) and 0 <= float(value) < np.inf:
-        return np.array([value], float)
-    return money_in(pl.Series(name, [value]), reading)
 
 
 def load_policy(path: PathLike) -> Policy:

@@ -52,7 +52,7 @@ def check_shift(
     if not (suspects := [c for c in compared if c.fault and not (unusual and c.often_blank)]):
         return
     x, stakes = Features.of(frame), _stakes(model, frame, reading, valuation)
-    as_given, findings = stakes(model.predict(x)), []
+    as_given, findings, harmless = stakes(model.predict(x)), [], []
     for suspect in suspects:
         repaired = stakes(model.predict(suspect.repaired(x, model)))
         moved = _moved(as_given, repaired)
@@ -61,7 +61,9 @@ def check_shift(
         elif moved > _MOVED:
             findings.append(f"{suspect} That moves what is expected of the sends by {moved:.0%}.")
         elif suspect.fault == "range":
-            notice(f"Column {suspect.column.name!r} is unlike the log's, but hardly moves the decisions.")
+            harmless.append(suspect.column.name)
+    if harmless and not findings:
+        notice(f"Column {quoted(sorted(harmless))} is unlike the log's, but hardly moves the decisions.")
     if findings and accept:
         notice(f"Going on with an audience unlike the log. {' '.join(findings[:5])}")
     elif findings:

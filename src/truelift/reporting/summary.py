@@ -257,7 +257,12 @@ class Summary:
             )
             return f"{that} should earn {profit.text(self.money)} more than {nothing}."
         counting = f", counting only {known}" if blind > _WORTH_A_MENTION else ""
-        return f"Sending {self._sending} would earn {profit.text(self.money)}{counting}."
+        unjudged = self.money(evaluation.unsupported_spend * self.scale)
+        rest = f" That may not cover the {unjudged} spent on the others."
+        return (
+            f"Sending {self._sending} would earn "
+            f"{profit.text(self.money)}{counting}.{rest * (profit.low > 0)}"
+        )
 
     @property
     def _paid_baseline(self) -> bool:

@@ -38,11 +38,24 @@ def order(names: pl.Series) -> pl.Series:
 
 
 def check_ordered(names: pl.Series, column: str) -> None:
-    """Refuse labels whose order cannot be told, as they differ in more than their numbers."""
+    """Refuse labels whose order cannot be told: they differ in more than numbers, or may lack a year."""
     patterns = names.str.replace_all(r"[0-9]+", "0").str.replace_all(r"[\W_]", "")
-    if len(names) > 1 and (patterns.n_unique() > 1 or names.str.starts_with("-").any()):
+    has_year = names.str.contains(r"(^|\D)(19|20)\d\d(\D|$)").all()
+    several = (names.str.count_matches("[0-9]+") > 1).any() and len(order(names).floor().unique()) > 1
+    unclear = patterns.n_unique() > 1 or names.str.starts_with("-").any() or (several and not has_year)
+    if len(names) > 1 and (unclear or _wraps(order(names).unique().sort())):
         first, other = names[0], names.filter(patterns != patterns[0]).append(names.tail(1))[0]
         raise InputError(
             f"Column {column!r} has periods such as {first!r} and {other!r}, whose order is unclear. Give "
-            f"each campaign's date or number as --period. If they have no order, use --adjust-for {column!r}."
+            "each campaign's date as --period, or a number that starts with the whole year, such as "
+            f"2026-W03. If they have no order, use --adjust-for {column!r}."
         )
+
+
+def _wraps(numbers: pl.Series) -> bool:
+    """Whether they look like weeks or months on both sides of a new year, as 51, 52, 1 and 2 do."""
+    widest = numbers.diff().to_numpy()[1:].max(initial=0)
+    return any(
+        numbers[-1] <= cycle + 1 and widest > 2 * max(cycle - numbers[-1] + numbers[0], 1)
+        for cycle in (12, 52)
+    )

@@ -1,0 +1,1 @@
+"""A policy as a live service, which keeps its limits in a ledger."""
