@@ -258,7 +258,7 @@ def prepare(
 
 
 def _check_reach(windows: Windows, did: Did, first_conversion: int) -> None:
-    """Refuse an export that starts after some windows had ended, whose rows would all look like non-buyers."""
+    """Refuse an export that starts after some windows had ended. Their rows would look like non-buyers."""
     early = windows.closed & (windows.end <= first_conversion)
     if early.any() and early.sum() * did.converted[windows.closed & ~early].mean() > _FEW_BUYERS:
         raise InputError(
