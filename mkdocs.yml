@@ -28,6 +28,7 @@ nav:
       - campaigns.md
       - designs.md
       - weekly.md
+      - serving.md
       - outcomes.md
       - why.md
       - hillstrom.md

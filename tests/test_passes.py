@@ -14,8 +14,8 @@ from truelift.campaigns import sampling
 from truelift.campaigns.observing import ARM
 from truelift.datasets.simulator import Scenario, simulate
 from truelift.encoding.encoded import EncodedLog
-from truelift.encoding.features import MISSING, Column, Encoder
-from truelift.encoding.rows import identity, identity_of_one
+from truelift.encoding.features import MISSING, Column, Encoder, id_text_of_one
+from truelift.encoding.rows import identity, identity_of_rows
 from truelift.encoding.survey import Survey
 from truelift.hashing import hash_text
 from truelift.tables import shards, table
@@ -153,6 +153,7 @@ def test_one_row_is_encoded_as_a_table_of_it_is(column, cells):
     encoder, reading = Encoder([column]), tl.Reading(decimal=".")
     for cell in cells:
         row, frame = {"x": cell}, pl.DataFrame({"x": [cell]})
-        one, whole = encoder.encode_one(row, reading), encoder.encode(frame, reading)
+        one, whole = encoder.encode_parsed([encoder.parse_row(row, reading)]), encoder.encode(frame, reading)
         assert (one.bins.tolist(), one.ids.tolist()) == (whole.bins.tolist(), whole.ids.tolist()), cell
-        assert identity_of_one(row, ["x"], column.verbatim) == identity(frame, ["x"], column.verbatim), cell
+        named = {"x": id_text_of_one("x", cell, column.verbatim) or ""}
+        assert identity_of_rows([named], ["x"]) == identity(frame, ["x"], column.verbatim), cell

@@ -158,8 +158,8 @@ class Column:
         """`parse` of one value. One that no rule would change skips the cost of building a column."""
         if self.kind == "number" and isinstance(value, float | int | Real):
             return value
-        if self.kind == "label" and isinstance(value, str) and value in self._bin_of_label:
-            return value
+        if self.kind == "label" and isinstance(value, str) and value in self._label_of:
+            return self._label_of[value]
         if self.kind == "id":
             return id_text_of_one(self.name, value, self.verbatim)
         if self.kind in ("date", "age"):
@@ -172,6 +172,15 @@ class Column:
         """As many for every column, the spare ones infinite."""
         edges = np.asarray(self.edges, float)
         return np.r_[edges, np.full(MAX_BINS - 1 - len(edges), np.inf)]
+
+    @cached_property
+    def _label_of(self) -> dict[str, str]:
+        """The level of each spelling that the log had."""
+        levels = self.levels or ()
+        spelled = {
+            raw: level for level, forms in zip(levels, self.spellings or (), strict=False) for raw in forms
+        }
+        return spelled | dict(zip(levels, levels, strict=True))
 
     @cached_property
     def _bin_of_label(self) -> dict[str | None, int]:
@@ -218,10 +227,15 @@ def day_of(name: str, value: object, reading: Reading) -> float | None:
     """One date, in days since 1970."""
     if isinstance(value, dt.date):
         return ages.day(value) if value == value else None
-    if isinstance(value, str) and _ISO_DAY.fullmatch(value):
-        with suppress(ValueError):
-            return ages.day(dt.datetime.fromisoformat(value))
-    return _parse_one(name, "date", _hashable(value), reading)
+    day = _iso_day(value) if isinstance(value, str) else None
+    return _parse_one(name, "date", _hashable(value), reading) if day is None else day
+
+
+@lru_cache(maxsize=20_000)
+def _iso_day(text: str) -> float | None:
+    with suppress(ValueError):
+        return ages.day(dt.datetime.fromisoformat(text)) if _ISO_DAY.fullmatch(text) else None
+    return None
 
 
 def id_text_of_one(name: str, value: object, verbatim: bool) -> str | None:
@@ -312,7 +326,15 @@ class Encoder:
     def parse_row(self, row: Mapping[str, object], reading: Reading) -> dict[str, Any]:
         """One row's values, as `Column.parse_one` gives them."""
         present = self.present_of(row, reading)
-        return {c.name: c.parse_one(row[c.name], reading, present) for c in self.columns}
+        parsed = {}
+        for column in self.columns:
+            value = row[column.name]
+            as_is = column.kind == "number" and type(value) in (
+                float,
+                int,
+            )  # The commonest case, without a call.
+            parsed[column.name] = value if as_is else column.parse_one(value, reading, present)
+        return parsed
 
     def encode_parsed(self, rows: Sequence[Mapping[str, Any]]) -> Features:
         """`encode` of a few rows from `parse_row`, with all of their numbers binned in one call."""

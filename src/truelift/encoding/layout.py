@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -75,7 +76,7 @@ class Layout:
             return self
         return replace(self, encoder=replace(self.encoder, as_of=as_of))
 
-    @property
+    @cached_property
     def inputs(self) -> list[str]:
         """The columns that a log must have, besides those of what happened."""
         return [*self.encoder.inputs, *self.roles.identifiers, *filter(None, [self.roles.cluster])]

@@ -130,6 +130,7 @@ class Moments:
 
     `cubes` holds, for each score `s` and the weight `w`, the sums of `s**3`, `s**2 * w` and `s * w**2`.
     `count` is the number of rows, whatever their weights. `degrees` limits the degrees of freedom.
+    `forward` says that the fits learned from earlier rows alone, so that the folds did not teach each other.
     """
 
     names: list[Name]
@@ -139,6 +140,7 @@ class Moments:
     clusters: int
     count: int
     degrees: float | None = None
+    forward: bool = False
 
     @classmethod
     def of(cls, scores: Columns, cluster: Array) -> Moments:
@@ -254,7 +256,8 @@ class Moments:
         strength = max(0.0, self.total(gain) / float(self.sums[0]) / error)
         unlearned = _DIRECTIONS / (_DIRECTIONS + strength**2)
         surely_unlearned = _DIRECTIONS / (_DIRECTIONS + max(0.0, strength - self._critical) ** 2)
-        return error * math.sqrt(_CORRELATED * surely_unlearned), error * strength * unlearned / 4
+        correlated = 0.0 if self.forward else _CORRELATED
+        return error * math.sqrt(correlated * surely_unlearned), error * strength * unlearned / 4
 
     def ratio(self, numerator: Terms, denominator: Terms) -> Estimate | None:
         """None where the denominator is not above zero."""

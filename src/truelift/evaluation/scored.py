@@ -207,10 +207,18 @@ class ScoredLog:
             return ""
         first, last = self.periods[0], self.periods[-1]
         named = f"period {first!r}" if first == last else f"periods {first!r} to {last!r}"
-        forward = self.model.forward and (
-            self.fits is not self.model or self.assignment.periods.order[-1] > self.model.forward.last
+        return (
+            f"{named}, by a model fitted on earlier ones"
+            if self.is_forward
+            else f"held-out people of {named}"
         )
-        return f"{named}, by a model fitted on earlier ones" if forward else f"held-out people of {named}"
+
+    @property
+    def is_forward(self) -> bool:
+        """Whether the fits saw none of the proving periods."""
+        if not (self.periods and (forward := self.model.forward)):
+            return False
+        return self.fits is not self.model or bool(self.assignment.periods.order[-1] > forward.last)
 
     @cached_property
     def with_overlap(self) -> ScoredLog:
@@ -258,7 +266,10 @@ class ScoredLog:
             return reduce(_merged, map(summarise, batches), {})
 
         groups = self.shards.gather(of_shard, _merged)
-        return {name: replace(moments, degrees=self.degrees) for name, moments in groups.items()}
+        return {
+            name: replace(moments, degrees=self.degrees, forward=self.is_forward)
+            for name, moments in groups.items()
+        }
 
 
 def _degrees_of_freedom(rows: Rows) -> float:

@@ -43,7 +43,10 @@ def promised(sends: Sends, accounts: Accounts, amounts: Mapping[str, Array]) -> 
             (predicted,), (held_out,), (error,) = by_delta_method(
                 profit, *(part[0, place].astype(float) for part in parts)
             )
-            total, variance = total + held_out - predicted, variance + _CORRELATED * error**2
+            total, variance = (
+                total + held_out - predicted,
+                variance + (1 if model.forward else _CORRELATED) * error**2,
+            )
     gross = float(people @ (unpack(plan, "profit") + unpack(plan, "spend")))
     found = Range(float(total), float(total - 1.96 * variance**0.5), float(total + 1.96 * variance**0.5))
     if lasting := model.folds[0].lasting:

@@ -19,6 +19,7 @@ from truelift.models.dense import Dense
 _ROWS, _COLUMNS = 400_000, 60
 _CLEAR = 3.0  # The gain in log likelihood at which drift is believed.
 _LEAST_DECAY = 0.25
+_DOUBT = np.array([0.5, 1.5, 2.0])  # The log odds against a trend, a random walk, and swings.
 _RECENT = 12  # Periods that say where the effect is heading.
 
 
@@ -165,9 +166,7 @@ def _forecast(series: Array, noise: Array, shares: Array) -> tuple[float, float]
         signal = size * (np.tensordot(variances, kernels, 1) + 1e4)
         inverse = np.linalg.inv(signal[:-1, :-1] + np.diag(noise))
         link = contrast @ signal[:, :-1]
-        fit = (np.linalg.slogdet(inverse)[1] - series @ inverse @ series) / 2 - 2.5 * np.count_nonzero(
-            variances
-        )
+        fit = (np.linalg.slogdet(inverse)[1] - series @ inverse @ series) / 2 - _DOUBT @ np.sign(variances)
         found.append((fit, link @ inverse @ series, contrast @ signal @ contrast - link @ inverse @ link))
     fits, means, spreads = np.transpose(found)
     weights = softmax(fits)

@@ -35,7 +35,8 @@ class Arrival(NamedTuple):
     def of(cls, given: Mapping[str, object], model: Model, valuation: Valuation, reading: Reading) -> Arrival:
         layout = model.layout
         row = _as_named(given, [*layout.inputs, *valuation.columns])
-        require(row, [*layout.encoder.inputs, *valuation.columns])
+        if len(row) < len(layout.inputs) or valuation.columns:
+            require(row, [*layout.encoder.inputs, *valuation.columns])
         _refuse_stale_date(layout.encoder, row, reading)
         named = (name for name in (*layout.roles.identifiers, layout.roles.cluster) if name and name in row)
         ids = {name: id_text_of_one(name, row[name], layout.verbatim) or "" for name in named}
@@ -76,11 +77,12 @@ def constrained(prospects: Prospects, arrivals: Sequence[Arrival], valuation: Va
 
 def _as_named(row: Mapping[str, object], names: list[str]) -> dict[str, object]:
     """The row's values for these columns, whose names match as they do in a table."""
-    missing = getattr(sys.modules.get("pandas"), "NA", None)
     found = {name: row[name] for name in names if name in row}
-    if lacking := [name for name in names if name not in row]:
+    if len(found) < len(names) and (lacking := [name for name in names if name not in row]):
         by_key = {name_key(name): value for name, value in row.items()}
         found |= {name: by_key[name_key(name)] for name in lacking if name_key(name) in by_key}
+    if (missing := getattr(sys.modules.get("pandas"), "NA", None)) is None:
+        return found
     return {name: None if value is missing else value for name, value in found.items()}
 
 

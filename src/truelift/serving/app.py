@@ -9,14 +9,15 @@ import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import orjson
-from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request as Call
+from starlette.requests import Request as Call
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from truelift.feedback import InputError, notice
 from truelift.files import PathLike
@@ -47,6 +48,16 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
+@dataclass(frozen=True)
+class _Endpoint:
+    """As a plain ASGI application. Starlette's own wrappers would take a fifth of a decision's time."""
+
+    respond: Callable[[Call], Awaitable[Response]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (await self.respond(Call(scope, receive)))(scope, receive, send)
+
+
 class Routes:
     """Over a `service`, whose policy came from the file `policy`."""
 
@@ -54,7 +65,7 @@ class Routes:
         self.service, self.policy, self.desk = service, policy, Desk(service)
         self._authorization, self._metrics = f"Bearer {token}".encode() if token else None, Metrics(self.desk)
 
-    def app(self) -> Starlette:
+    def app(self) -> Router:
         posts: dict[str, Answering] = {
             "/decide": self.decide,
             "/batch": self.batch,
@@ -69,11 +80,11 @@ class Routes:
             "/openapi.json": self.schema,
         }
         routes = [
-            Route(path, self._guarded(answer), methods=[method])
+            Route(path, _Endpoint(self._guarded(answer)), methods=[method])
             for method, paths in {"POST": posts, "GET": gets}.items()
             for path, answer in paths.items()
         ]
-        return Starlette(routes=routes, lifespan=self._running)
+        return Router(routes, redirect_slashes=False, lifespan=self._running)
 
     def _guarded(self, answer: Answering) -> Callable[[Call], Awaitable[Response]]:
         async def endpoint(call: Call) -> Response:
@@ -199,7 +210,7 @@ class Routes:
         return {"reloaded": True}
 
     @asynccontextmanager
-    async def _running(self, _: Starlette) -> AsyncIterator[None]:
+    async def _running(self, _: object) -> AsyncIterator[None]:
         tasks = {asyncio.create_task(self._sweep())}
         with suppress(
             AttributeError, RuntimeError, ValueError
@@ -249,17 +260,19 @@ def _listed(answers: list[str]) -> str:
 
 async def _json(call: Call) -> Any:
     too_large = f"A body may have {shapes.BODY_BYTES:,} bytes. Split the batch."
-    if int(call.headers.get("content-length", 0)) > shapes.BODY_BYTES:
+    if int(dict(call.scope["headers"]).get(b"content-length", 0)) > shapes.BODY_BYTES:
         raise Refused(413, too_large)
-    body = bytearray()
+    body, more = bytearray(), True
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in call.stream():
-                body += chunk
+            while more:
+                message = await call.receive()
+                body += message.get("body", b"")
+                more = message.get("more_body", False)
                 if len(body) > shapes.BODY_BYTES:
                     raise Refused(413, too_large)
         return orjson.loads(body)
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError:
         raise Refused(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
     except orjson.JSONDecodeError as error:
         raise Refused(400, f"The body is not JSON: {error.msg}. For a blank, give null.") from None

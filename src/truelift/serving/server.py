@@ -29,6 +29,7 @@ SERVER: dict[str, Any] = {
     "server_header": False,
     "proxy_headers": False,
     "ws": "none",
+    "date_header": False,
     "timeout_graceful_shutdown": 15,
 }
 
