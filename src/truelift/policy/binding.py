@@ -13,7 +13,7 @@ from truelift.encoding.rows import PERSON
 from truelift.policy.audience import Audience
 from truelift.policy.budget import Limits
 from truelift.policy.constraints import REACH, SENDS, SPEND
-from truelift.policy.dual import Dual, Point
+from truelift.policy.dual import Point
 from truelift.policy.programme import Programme
 from truelift.policy.rule import Rule
 
@@ -45,12 +45,12 @@ def costs(rule: Rule, limits: Limits, audience: Audience) -> list[LimitCost]:
         rule.contest(sample, reading, many=True), room, limits.per_user, constraints.names
     ).dual
     start = Point(prices.by_total, dual.scale.typical / 64)
-    within_all, found = _best_gain(dual, start), []
+    within_all, found = dual.best_gain(start)[0], []
     for place in np.flatnonzero(np.isfinite(given)):
         forgone, price, others = 0.0, float(prices.by_total[place]), np.arange(len(room)) != place
         if price:
             lifted = replace(dual, room=np.where(others, room, math.inf))
-            forgone = max(_best_gain(lifted, start._replace(prices=start.prices * others)) - within_all, 0.0)
+            forgone = max(lifted.best_gain(start._replace(prices=start.prices * others))[0] - within_all, 0.0)
         # A guardrail is planned in the model's own units, which held-out rows have corrected.
         ratio = given[place] / bounds[place] if bounds[place] and place not in (SENDS, SPEND) else 1.0
         sign = -1 if place == REACH else 1
@@ -61,13 +61,6 @@ def costs(rule: Rule, limits: Limits, audience: Audience) -> list[LimitCost]:
             )
         )
     return found
-
-
-def _best_gain(dual: Dual, start: Point) -> float:
-    """By duality, from the smoothed dual at a temperature that is too low to matter."""
-    point = dual.solve(doubt=dual.rows / 100 + 1, start=start)[0]
-    limited, cold = np.isfinite(dual.room), point._replace(temperature=point.temperature / 1000)
-    return float(dual.smoothed(cold).value + point.prices[limited] @ dual.room[limited])
 
 
 def tabulated(found: list[LimitCost], money: Form = figure) -> Block:

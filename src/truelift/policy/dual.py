@@ -79,17 +79,30 @@ class Dual:
             return summarise(self._in_memory)
         return self.shards.gather(lambda frame: summarise(Demands.of(frame)), merge)
 
-    def solve(self, doubt: float | None = None, start: Point | None = None) -> tuple[Point, Dual]:
-        """The prices, and the rows that are near a tie under them. It stops with so many rows in `doubt`."""
+    def solve(
+        self, doubt: float | None = None, start: Point | None = None, coldest: float = 0
+    ) -> tuple[Point, Dual]:
+        """The prices, and the rows that are near a tie under them.
+
+        It stops with so many rows in `doubt`, or at the `coldest` temperature as a share of a typical gain.
+        """
         dual, point = self, start or self._start()
         for _ in range(_LEVELS):
             point, found = dual._newton(point)
             priced = np.count_nonzero(point.prices)
             if found.doubt <= (doubt or 0.5 * priced + 0.1) or not priced or self.is_stuck(point):
                 break
+            if point.temperature < coldest * self.scale.typical:
+                break
             dual = dual._narrowed(point, found.doubt)
             point = point._replace(temperature=point.temperature / _COOLING)
         return point, dual
+
+    def best_gain(self, start: Point) -> tuple[float, Point]:
+        """The most that any plan gains, by duality, and the prices that show it."""
+        point = self.solve(doubt=self.rows / 100 + 1, start=start, coldest=1e-3)[0]
+        limited, cold = np.isfinite(self.room), point._replace(temperature=point.temperature / 1000)
+        return float(self.smoothed(cold).value + point.prices[limited] @ self.room[limited]), point
 
     def is_stuck(self, point: Point) -> bool:
         return bool((point.prices * self.scale.units).max() > HIGHEST * self.scale.largest)

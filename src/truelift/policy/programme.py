@@ -62,7 +62,7 @@ class Programme:
                 )
                 if settled and self._holds(self.totals(settled)[0]):
                     return settled
-        raise self._conflict(point, self.dual.smoothed(point).usage)
+        raise self._conflict()
 
     def totals(self, prices: Prices) -> tuple[Array, float]:
         """What the decision rule uses at these prices, and what it gains."""
@@ -127,20 +127,31 @@ class Programme:
         nudge = 4 * max(lead, float(abs(best - floor)[row[~chosen]].max(initial=0))) + 100 * point.temperature
         return replace(prices, tags=tags[order], offers=offers[rows][order], nudge=nudge)
 
-    def _conflict(self, point: Point, used: Array) -> InputError:
-        """Where no plan fits, the prices of the limits in conflict grow without end."""
-        pressure = point.prices * self.dual.scale.units
-        clashing = [
-            name for name, price in zip(self.names, pressure, strict=True) if price > 0.02 * pressure.max()
-        ]
-        others = ", ".join(str(name) for name in clashing if name != self.names[REACH])
-        if self.names[REACH] not in clashing:
-            return InputError(f"No plan keeps all of {others}. Raise one of them, or explore less.")
-        short = counted(max(1, round(used[REACH] - self.dual.room[REACH])), "send")
-        cause = others or "the rows that may get an offer, after any exclusions, holdout and --per-user"
+    def _conflict(self) -> InputError:
+        """Sending nothing keeps all but the least reach. So the limits in conflict with that are those which
+        have a price when the aim is to send as many as possible."""
+        dual, others = self.dual, np.arange(len(self.names)) != REACH
+
+        def counting(frame: pl.DataFrame) -> pl.DataFrame:
+            demands = Demands.of(frame)
+            gain = np.where(demands.sends.gain > _RULED_OUT, 1.0, demands.sends.gain)
+            return replace(demands, sends=replace(demands.sends, gain=gain)).frame()
+
+        room, scale = np.where(others, dual.room, np.inf), dual.scale._replace(typical=1.0, largest=1.0)
+        widest = Dual(dual.shards.map(counting), dual.rows, room, dual.per_user, scale)
+        most, point = widest.best_gain(Point(np.zeros(len(room)), 0.25))
+        pressure = point.prices * scale.units
+        clashing = ", ".join(
+            str(name) for name, price in zip(self.names, pressure, strict=True) if price > 0.01
+        )
+        if dual.room[REACH] == np.inf:
+            return InputError(
+                f"No plan was found that keeps all of {clashing}. Raise one of them, or explore less."
+            )
+        cause = clashing or "the rows that may get an offer, after any exclusions, holdout and --per-user"
         return InputError(
             f"These limits cannot all hold: --min-sends, and {cause}. The most that they allow is about "
-            f"{short} short. Lower --min-sends, or loosen "
+            f"{counted(max(1, round(-dual.room[REACH] - most)), 'send')} short. Lower --min-sends, or loosen "
             "another."
         )
 

@@ -19,11 +19,17 @@ _LONGEST_POSTGRES_NAME = 63  # In bytes. It would cut a longer one short, and so
 class Replace(str):
     """A database table that may be replaced. Without this, writing to one that exists is refused.
 
+    Args:
+        url: The table's.
+
     Examples:
         >>> plan = tl.plan(model, shop.audience, coupon)
         >>> plan.save("sqlite:///crm.db#plan")
         >>> plan.save(tl.Replace("sqlite:///crm.db#plan"))
     """
+
+    def __new__(cls, url: str) -> Replace:
+        return super().__new__(cls, url)
 
 
 @dataclass(frozen=True, repr=False)
