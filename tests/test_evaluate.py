@@ -7,9 +7,13 @@ from sklearn.linear_model import Ridge
 
 import truelift as tl
 from truelift.datasets.simulator import Scenario, simulate
+from truelift.diagnosis.population import strata_of
+from truelift.evaluation.evaluator import Evaluator
+from truelift.evaluation.profit import evaluation_of
 from truelift.evaluation.scored import ScoredLog
 from truelift.five_strata import Chances, identify
 from truelift.models.study import Study
+from truelift.policy.valuation import Valuation
 
 BUDGET = tl.Budget(share=0.3)
 
@@ -113,14 +117,18 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
         scenario = Scenario(3000, features=8, shape="linear", buy_rate=0.2, confounding=confounding)
         world = simulate(scenario, seed=seed, audience=10_000)
         campaign = tl.Campaign(world.log, **SIMULATED)
-        model = tl.fit(campaign, tl.Auto("fast"))
+        study = Study.of(campaign, 0)  # Shared, as learning the propensity is most of the work.
+        model = tl.Auto("fast").fit_study(study)
+        log = ScoredLog.of(model, study)
         sent = tl.plan(model, world.audience, coupon, BUDGET)["send"].to_numpy()
         earned = (true_money(coupon, world.audience_truth.means()).profit[:, 0] * sent).mean()
-        strata = tl.strata(campaign, model=model).strata
+        strata = strata_of(log).strata
         pairs = [
             (strata[name], share.mean()) for name, share in identify(world.audience_truth.means()).items()
         ]
-        pairs.append((tl.evaluate(model, campaign, coupon, BUDGET).profit, earned))
+        pairs.append(
+            (evaluation_of(Evaluator.of(log, Valuation.of(model, coupon, BUDGET, 0))).profit, earned)
+        )
         errors.append([1.96 * (e.estimate - truth) / (e.high - e.estimate) for e, truth in pairs])
     assert (abs(np.array(errors)) < 1.96).sum(axis=0).min() >= binom.ppf(0.002, 30, 0.95)
     assert 0.8 < np.sqrt(np.mean(np.square(errors))) < 1.2

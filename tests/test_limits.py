@@ -124,6 +124,8 @@ def test_evaluate_judges_the_plan_that_keeps_the_limits(tiers):
     assert evaluation.share_sent * len(campaign) == pytest.approx(900, abs=15)
     forced = tl.evaluate(model, campaign, tl.Coupon(margin=1, cost=9), tl.Budget(min_sends=1200))
     assert (round(forced.share_sent, 2), forced.verdict) == (0.2, "do_not_send")
+    with pytest.raises(tl.InputError, match="cannot all hold"):
+        tl.evaluate(model, campaign, TIERS, tl.Budget(exclude="suppressed", min_sends=5500))
 
 
 def test_a_promise_counts_only_those_who_are_not_excluded(shop):

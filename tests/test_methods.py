@@ -37,7 +37,9 @@ def world(request):
     return world, tl.Campaign(world.log, **SIMULATED | roles)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name", [n if n in ("auto", "cf-dr") else pytest.param(n, marks=pytest.mark.slow) for n in METHODS]
+)
 def test_the_contract(name, world, tmp_path):
     world, campaign = world
     if name in ("cf-mtl", "gci") or (name != "auto" and "user" in world.log.columns):

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 from html import escape
 
+import numpy as np
 import pages
 import pytest
 from needs import lacks_chromium, skip_for
 
 import truelift as tl
+from truelift.datasets.simulator import observe
 from truelift.display import amount
 from truelift.reporting import budgets
 from truelift.reporting.markup import render
@@ -219,3 +221,20 @@ def test_the_price_page_opens_with_the_waste_and_sorts(chromium, ads, rows, tmp_
     if ads < 100:  # The checker takes minutes over thousands of rows.
         assert_accessible(page)
         assert_whole(page, [360, 1280, A4])
+
+
+def test_a_readout_shows_its_figures(chromium, model, tmp_path):
+    world, coupon = tl.shop(100, audience=5000, seed=2), tl.Coupon(margin=20, cost=8)
+    plan = tl.plan(model, world.audience, coupon, holdout=0.2)
+    engaged, bought = observe(np.random.default_rng(0), world.audience_truth, 1 * plan["send"].to_numpy())
+    found = tl.readout(
+        model, plan, world.audience.select("customer", redeemed=engaged, bought=bought), coupon, currency="$"
+    )
+    page = opened(chromium, render("readout.html", r=found), tmp_path)
+    cards = page.evaluate(CARDS)
+    assert_accessible(page)
+    assert_whole(page, (360, 1280))
+    assert (cards["spend"][0], cards["profit"][0]) == (
+        f"${amount(found.spend)}",
+        f"${amount(found.profit.estimate)}",
+    )

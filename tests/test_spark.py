@@ -176,3 +176,22 @@ def test_doses_amounts_and_a_guardrail_give_the_job_of_one_machine(on_spark):
     assert leaves(there.to_dict()["totals"]) == pytest.approx(leaves(here.to_dict()["totals"]), rel=1e-5)
     reasons = tl.explain(here.model, terms[0], on_spark(audience)).table
     assert reasons.count() == len(audience)
+
+
+def test_periods_and_constraints_give_the_job_of_one_machine(on_spark):
+    world = tl.shop(3000, audience=1000, seed=3)
+    log = world.log.with_columns(week=pl.int_range(3000) % 3, bought_later=pl.int_range(3000) % 7 == 0)
+    limits = {
+        "exclude": "member",
+        "min_sends": 20,
+        "spend_by": "channel",
+        "group_spend": {"app": 40},
+        "spend": 150,
+    }
+    terms, roles = (tl.Coupon(margin=20, cost=4), tl.Budget(**limits)), SHOP | {"period": "week"}
+    here, there = (
+        tl.run(tl.Campaign(load(log), **roles), *terms, audience=load(world.audience), method=tl.Auto("fast"))
+        for load in (lambda frame: frame, on_spark)
+    )
+    assert here.report.summary.considered >= 20
+    assert leaves(there.to_dict()["totals"]) == pytest.approx(leaves(here.to_dict()["totals"]), rel=1e-5)

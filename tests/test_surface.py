@@ -34,8 +34,8 @@ DOCUMENTED = ast.Module | ast.ClassDef | ast.FunctionDef
 NETWORK = re.compile(r"\b(CFMTL|GCI|NCF|cf-mtl|gci)\b")
 # Users are given these, and never construct them.
 RESULTS = (
-    "Result Model Plan Policy Decision Estimate Evaluation Report Strata OfferStrata Rules Diagnostics "
-    "Comparison Power Prices AdPrice Prepared"
+    "Backtest Readout Result Model Plan Policy Decision Estimate Evaluation Report Strata OfferStrata Rules "
+    "Diagnostics Comparison Power Prices AdPrice Prepared"
 )
 
 

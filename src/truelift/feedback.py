@@ -65,7 +65,7 @@ def _as_argument(found: re.Match[str]) -> str:
         return found[0]
     name, value = _RENAMED.get(found["flag"], found["flag"].replace("-", "_")), found["value"] or ""
     if name == "replace":
-        return "it as tl.Replace(url)"
+        return "Replace(url=...)"
     if name in _SWITCHES:
         value = "True"
     elif value == "COLUMN":

@@ -10,7 +10,7 @@ import numpy as np
 
 from truelift.accounts import Money, amount_in
 from truelift.arrays import Array
-from truelift.encoding.rows import FOLDS
+from truelift.encoding.rows import FOLDS, PERSON
 from truelift.evaluation.moments import Columns, Score, Steps
 from truelift.evaluation.scored import Batch, ScoredLog
 from truelift.means import LATER, OUTCOME, YES_OR_NO, Means, guardrail
@@ -197,6 +197,9 @@ class Evaluator:
             rule = Rule(valuation, log.model.ranking)
             calibration = calibrated(log.model, rule, log.shards, log.people, log.reading)
             valuation, limits = calibration.rule.valuation, calibration.limits
+            if limits.min_sends:  # It alone can conflict with the others, which only an exact plan shows.
+                shards = log.shards.regroup(PERSON) if limits.per_user else log.shards
+                valuation = calibration.rule.within(limits, shards, log.reading).valuation
         return cls(log, valuation, limits.scaled(log.sample.rows.weight.sum() / log.people))
 
     def beside(self, other: Evaluator) -> Evaluator:

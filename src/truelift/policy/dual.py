@@ -112,9 +112,9 @@ class Dual:
         cold = Point(np.zeros(len(self.room)), self.scale.typical / 4)
         if self.rows <= _SAMPLED_ABOVE:
             return cold
-        unit = PERSON if self.per_user else ROW
+        unit, seed = PERSON if self.per_user else ROW, self.rows
         some = self.shards.map(
-            lambda f: f.filter(uniform(unpack(f, unit), self.rows, "dual") < _SAMPLE_SHARE)
+            lambda f: f.filter(uniform(unpack(f, unit), seed, "dual") < _SAMPLE_SHARE)
         ).keep()
         rows = some.total(len)
         sample = Dual(some, rows, self.room * rows / self.rows, self.per_user, self.scale)

@@ -44,6 +44,7 @@ class Pacer:
         profile: The relative traffic in each equal part of a day, from midnight in UTC.
         prices: What a unit of each total costs now. They start at 0, or as given.
         used: How much of each has gone.
+        learned: What it has seen of the traffic. Leave it out.
 
     Examples:
         >>> pacer = tl.Pacer({"spend": 5.0}, until=100)

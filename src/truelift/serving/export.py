@@ -24,6 +24,9 @@ def export(ledger: PathLike, log: PathLike, plan: PathLike | None = None) -> Non
         log: Gets each decision's ids, features, arm and propensities, and any outcomes that were reported.
         plan: Gets the decisions as `plan` would write them, for `readout`.
 
+    Returns:
+        None, once both are written.
+
     Examples:
         >>> try:
         ...     tl.export("typo.ledger", "live.csv", "live-plan.csv")

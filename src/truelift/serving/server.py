@@ -67,6 +67,9 @@ def serve(
         port: 0 takes a free one.
         token: What callers must give as a bearer token. By default, `TRUELIFT_TOKEN`.
 
+    Returns:
+        None, once it has been stopped.
+
     Examples:
         >>> tl.plan(model, shop.audience, coupon).freeze().save("coupon.policy")
         >>> try:
