@@ -159,3 +159,31 @@ def test_pacing_lasts_and_comes_close_to_hindsight(later_traffic):
     assert 0.99 * 2000 < spend @ sent <= 2000 and times[sent].max() > 1.98
     assert profit @ sent > (0.99 if later_traffic == 1 else 0.95) * (profit @ best)
     assert pacer.decide([(9.0, {})], 2.1) is None
+
+
+def test_a_least_return_holds_and_a_restart_drops_no_limit(served, tiers):
+    policy, audience = tl.plan(*tiers, TIERS).freeze(), tiers[1]
+    served(policy, limits={"min_roi": 3, "exclude": ["barred"], "count": 50})
+    sent = ask(served(policy, limits={"count": 80}), audience).hstack(audience[["barred"]]).filter("send")
+    assert len(sent) == 80 and not sent["barred"].any() and (sent["profit"] >= 3 * sent["spend"]).all()
+
+
+def test_exploring_does_not_use_up_a_paced_budget_early(served, tiers, monkeypatch):
+    service, audience = (
+        served(tl.plan(*tiers, TIERS).freeze(), limits={"spend": 60}, explore=0.3, until=100.0),
+        tiers[1],
+    )
+    for second in range(50):
+        monkeypatch.setattr(time, "time", lambda second=second: float(second))
+        ask(service, audience[60 * second : 60 * second + 60], first=60 * second)
+    assert 20 < service.budget()["spend"] < 42
+
+
+def test_a_payout_reported_on_a_later_visit_counts_for_the_send(served, model, shop, tmp_path):
+    service = served(tl.plan(model, shop.audience, COUPON).freeze(), limits={"per_user": 1}, holdout=0.3)
+    sent = ask(service, pl.concat([shop.audience[:600]] * 2))["send"].arg_true()
+    for number in sent[:40]:
+        service.report(f"r{number + 600}", 0, 8.0, None)
+    tl.export(tmp_path / "ledger", log := tmp_path / "log.csv", plan := tmp_path / "plan.csv")
+    found = tl.readout(model, plan, log, COUPON, blank_as_zero=True)
+    assert (found.spend, found.profit.estimate) == pytest.approx((40 * 8, 40 * 12))

@@ -39,7 +39,10 @@ def serve(
         str | None, f.flag("5%", "People who get a random offer. Default: the policy's.")
     ] = None,
 ) -> None:
-    """Decide over HTTP, and keep the budget in a ledger."""
+    """Decide over HTTP, and keep the budget in a ledger.
+
+    Limits are totals for the campaign, so --budget is a count. Give --overspend-risk and --offer to `plan`.
+    """
     traffic = [f.number(part, "--profile") for part in f.names(profile)]
     tl.serve(
         policy,

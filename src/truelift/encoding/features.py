@@ -360,5 +360,5 @@ class Encoder:
 
 
 def require(row: Mapping[str, object], names: list[str]) -> None:
-    if lacking := [name for name in names if name not in row]:
+    if lacking := [name for name in dict.fromkeys(names) if name not in row]:
         raise InputError(f"The row has no {quoted(lacking)}. Give None where a value is unknown.")

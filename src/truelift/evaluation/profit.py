@@ -162,6 +162,11 @@ class Evaluation(Shown):
                 f"Only {self.rows:,} of them had a chance of each arm, and the figures count sends to those "
                 f"alone: {percent(self.share_sent - self.share_unsupported)} of all rows."
             )
+        if self.verdict == "unproven" and self.profit.low > 0:
+            notes.append(
+                f"That may not cover the {figure(1000 * self.unsupported_spend)} spent on sends that cannot "
+                "be judged."
+            )
         judged = self.evaluator.log.proof or counted(self.rows + self.left_out, "held-out row")
         aim, control = self.roles.aim, self.evaluator.log.campaign.arms.control
         title = f"Sending to {self.share_sent:.1%}, judged on {judged}"

@@ -41,10 +41,16 @@ def as_rows(observed: pl.DataFrame, sent: Array) -> Rows:
 
 
 def realised(
-    model: Model, accounts: Accounts, rows: Rows, amounts: Mapping[str, Array], lost: Array | None
+    model: Model,
+    accounts: Accounts,
+    rows: Rows,
+    amounts: Mapping[str, Array],
+    sent: Array,
+    lost: Array | None,
 ) -> Realised:
     """By the formula of every plan, against a control that did nothing. `lost` is the share of each row's
-    outcome that is taken back later, where that is not observed."""
+    outcome that is taken back later, where that is not observed. A row may use an offer that it was not
+    itself `sent`."""
     seen, arm = rows.observed(), rows.arm
     if lost is not None:
         seen |= {LATER: -lost * seen[OUTCOME], LATER_REVENUE: -lost * seen.get(REVENUE, 0.0)}
@@ -67,7 +73,7 @@ def realised(
     gross, profit, spend = (
         of_offer(part, arm.clip(min=1)) for part in (money.gross, money.profit, money.spend)
     )
-    unsent = (spend - own) * (arm == 0)  # No send was paid for.
+    unsent = (spend - own) * ~sent  # No send was paid for.
     return Realised(gross, profit + unsent, spend - unsent)
 
 
@@ -77,6 +83,7 @@ class Comparison:
 
     Attributes:
         cluster: Rows that share it shared a draw.
+        owner: The row that each one's outcome counts for.
         columns: What was known of each row beforehand, shaped (rows, columns), the most telling first.
     """
 
@@ -85,9 +92,12 @@ class Comparison:
     people: Array
     cluster: Array
     columns: Array
+    owner: Array
 
     @classmethod
-    def of(cls, planned: Array, chances: Array, people: Array, cluster: Array, columns: Array) -> Comparison:
+    def of(
+        cls, planned: Array, chances: Array, people: Array, cluster: Array, columns: Array, owner: Array
+    ) -> Comparison:
         chance, chose = chances.sum(axis=1), planned > 0
         if (chance[chose] > 1 - 1e-6).any():
             raise InputError(
@@ -106,7 +116,7 @@ class Comparison:
                 f"sent to, but it has {held_out:,}. Give all its rows, sent or not: from `run`, that is "
                 "experiment.csv."
             )
-        return cls(chose, chance / (1 - chance).clip(min=1e-12) * ~chose, people, cluster, columns)
+        return cls(chose, chance / (1 - chance).clip(min=1e-12) * ~chose, people, cluster, columns, owner)
 
     def gain(self, values: Array) -> Estimate:
         """The total of some values over the rows sent to, less what it would have been unsent.
@@ -114,6 +124,7 @@ class Comparison:
         That comes from a weighted regression on the holdout, which is unbiased in large samples whatever the
         truth's shape, as the holdout was drawn at random.
         """
+        values = np.bincount(self.owner, values, len(values))
         held, weight = self.odds > 0, self.people * self.odds
         clusters = len(np.unique(self.cluster[held]))
         effective = min(weight.sum() ** 2 / (weight @ weight), clusters)

@@ -233,10 +233,16 @@ def readout(
     amounts = {name: money_in(sends.column(name), table.reading) for name in incentive.columns}
     treatment = roles.treatment if treatment is None and table.has(roles.treatment) else treatment
     sent = sends.really_sent(treatment) if treatment else sends.planned
-    rows = delivery.as_rows(sends.observed(roles, sent), sent)
+    held = np.where(sent > 0, sent, sent[sends.owner])  # The offer in each row's hands.
+    rows = delivery.as_rows(sends.observed(roles, held), held)
 
     comparison = delivery.Comparison.of(
-        sends.planned, sends.chances, sends.people, _clusters(sends), _known_before(sends, amounts)
+        sends.planned,
+        sends.chances,
+        sends.people,
+        _clusters(sends),
+        _known_before(sends, amounts),
+        sends.owner,
     )
     adherence = delivery.Adherence(True, [])
     if treatment:
@@ -244,10 +250,12 @@ def readout(
     elif roles.engagement and not model.layout.controls_engage:
         adherence = delivery.adherence_by_use(comparison, rows.engaged, roles.engagement)
     lost = _share_lost(sends) if model.fades and (rows.later is None or np.isnan(rows.later).any()) else None
-    money = delivery.realised(model, accounts, rows, amounts, lost)
+    money = delivery.realised(model, accounts, rows, amounts, sent > 0, lost)
     profit, findings = comparison.gain(money.profit), adherence.findings
     if (lasting := model.folds[0].lasting) and (lost is not None or not model.fades):
-        in_window = money if lost is None else delivery.realised(model, accounts, rows, amounts, 0 * lost)
+        in_window = (
+            money if lost is None else delivery.realised(model, accounts, rows, amounts, sent > 0, 0 * lost)
+        )
         gross, share_sent = (
             comparison.gain(in_window.gross).estimate,
             float(np.average(comparison.chose, weights=sends.people)),
@@ -263,7 +271,7 @@ def readout(
     return Readout(
         sends.count(sent > 0),
         sends.count(comparison.odds > comparison.odds.max() / 2),
-        float(sends.people @ (money.bill * (sent > 0))),
+        float(sends.people @ (money.bill * (held > 0))),
         float(sends.people @ (unpack(sends.plan, "spend") * comparison.chose)),
         profit * adherence.scale,
         promise,

@@ -107,6 +107,19 @@ class Sends:
     def people(self) -> Array:
         return unpack(self.plan, "weight") if "weight" in self.plan.columns else np.ones(len(self))
 
+    @cached_property
+    def owner(self) -> Array:
+        """The row that each one's outcome counts for: its own, unless a service saw its person again.
+
+        A visit that had no chance of an offer may hold the purchase that an earlier send brought. So it
+        counts for the person's latest earlier row that had one.
+        """
+        rows = pl.DataFrame({"person": self.key, "open": self.chances.sum(axis=1) > 0}).with_row_index(
+            "place"
+        )
+        latest = pl.when("open").then("place").forward_fill().over("person").fill_null(pl.col("place"))
+        return rows.select(latest if "request_id" in self.plan.columns else "place").to_series().to_numpy()
+
     def count(self, rows: Array) -> int:
         """How many people some rows stand for."""
         return round(float(self.people @ rows))
@@ -177,8 +190,8 @@ def _matched(plan: pl.DataFrame, name: str, outcomes: Table, ids: list[str], rol
         if repeats := len(keys) - keys.n_unique():
             raise InputError(
                 f"{table} repeats a {quoted(ids)} on {counted(repeats)}. The outcomes need one row for each "
-                "of the plan's: add up a person's orders, keep this campaign's alone, or add the plan's "
-                "'row'."
+                "of the plan's: add up a person's orders, keep this campaign's alone, or add "
+                "the plan's 'row' or 'request_id'."
             )
     if frame.is_empty():
         raise InputError(f"No {quoted(ids)} of {name} is in {outcomes.name}. Check that both write it alike.")

@@ -19,7 +19,9 @@ from truelift.models.dense import Dense
 _ROWS, _COLUMNS = 400_000, 60
 _CLEAR = 3.0  # The gain in log likelihood at which drift is believed.
 _LEAST_DECAY = 0.25
-_DOUBT = np.array([0.5, 1.5, 2.0])  # The log odds against a trend, a random walk, and swings.
+# The log odds against a trend, a random walk and swings. Redemptions follow the seasons, and an effect may
+# not.
+_EFFECT_DOUBT, _PAYOUT_DOUBT = np.array([0.5, 1.5, 2.0]), np.array([1.0, -2.5, 0.5])
 _RECENT = 12  # Periods that say where the effect is heading.
 
 
@@ -109,7 +111,7 @@ class Outlook:
         scores = (hoped * (predicted.uplift + (inverse[:, 1:] - inverse[:, :1]) * residual[:, None])).sum(
             axis=1
         )
-        return cls._of_ratio(rows, scores, (hoped**2).sum(axis=1), periods, proving)
+        return cls._of_ratio(rows, scores, (hoped**2).sum(axis=1), periods, proving, _EFFECT_DOUBT)
 
     @classmethod
     def of_payouts(cls, rows: Rows, predicted: Means, periods: Periods, counting: Array) -> Outlook:
@@ -126,11 +128,13 @@ class Outlook:
         worth *= rows.arm > 0
         counted = rows.weight * counting[periods.of_rows(rows)] * worth
         ratio = max(counted @ observed / (counted @ expected + 1e-300), 1e-3)
-        return cls._of_ratio(rows, worth * observed, ratio * worth * expected, periods, counting)
+        return cls._of_ratio(
+            rows, worth * observed, ratio * worth * expected, periods, counting, _PAYOUT_DOUBT
+        )
 
     @classmethod
     def _of_ratio(
-        cls, rows: Rows, observed: Array, expected: Array, periods: Periods, counting: Array
+        cls, rows: Rows, observed: Array, expected: Array, periods: Periods, counting: Array, doubt: Array
     ) -> Outlook:
         place = periods.of_rows(rows)
         sizes = np.bincount(place, rows.weight * expected, len(periods))
@@ -142,7 +146,7 @@ class Outlook:
         noise = np.bincount(place, errors**2, len(periods))[seen] / sizes[seen] ** 2 + 1e-12
         share = (counting * periods.people)[seen]
         return (
-            cls(*_forecast(ratios[seen], noise, share / share.sum()))
+            cls(*_forecast(ratios[seen], noise, share / share.sum(), doubt))
             if len(seen) > 1 and share.any()
             else cls()
         )
@@ -156,7 +160,7 @@ class Outlook:
         return Range(estimate, estimate - below, profit.estimate + max(shift, shift / 2) + above)
 
 
-def _forecast(series: Array, noise: Array, shares: Array) -> tuple[float, float]:
+def _forecast(series: Array, noise: Array, shares: Array, doubt: Array) -> tuple[float, float]:
     """The posterior mean and deviation of the next value, less the true mean of some weighted by `shares`."""
     time = np.arange(len(series) + 1.0)
     centred, contrast, size = time - time.mean(), np.r_[-shares, 1.0], float(np.median(noise))
@@ -166,7 +170,7 @@ def _forecast(series: Array, noise: Array, shares: Array) -> tuple[float, float]
         signal = size * (np.tensordot(variances, kernels, 1) + 1e4)
         inverse = np.linalg.inv(signal[:-1, :-1] + np.diag(noise))
         link = contrast @ signal[:, :-1]
-        fit = (np.linalg.slogdet(inverse)[1] - series @ inverse @ series) / 2 - _DOUBT @ np.sign(variances)
+        fit = (np.linalg.slogdet(inverse)[1] - series @ inverse @ series) / 2 - doubt @ np.sign(variances)
         found.append((fit, link @ inverse @ series, contrast @ signal @ contrast - link @ inverse @ link))
     fits, means, spreads = np.transpose(found)
     weights = softmax(fits)

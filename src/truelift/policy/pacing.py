@@ -112,6 +112,17 @@ class Pacer:
             if name in limits
         )
 
+    def affords(self, uses: Uses) -> float:
+        """The share of the requests to come that could each have these uses, if nothing else were sent."""
+        if not (requests := self.learned.requests_left):
+            return math.inf
+        left = {
+            name: self.limits[name] - self.used.get(name, 0.0)
+            for name, use in uses.items()
+            if use > 0 and name in self.limits
+        }
+        return min((room / uses[name] / requests for name, room in left.items()), default=math.inf)
+
     def correct(self, difference: Uses) -> None:
         """Add to the totals, as when a real spend takes the place of an expected one."""
         for name, use in difference.items():
@@ -124,7 +135,8 @@ class Pacer:
             if options:
                 self.learned.see(*max(options, key=lambda option: option[0]))
             self.learned.see_units(uses)
-            self._descend(uses, self._requests_left(now))
+            self.learned.requests_left = self._requests_left(now)
+            self._descend(uses, self.learned.requests_left)
         self.correct(uses)
 
     def _descend(self, uses: Uses, requests_left: float) -> None:
@@ -185,6 +197,7 @@ class _Learned:
         units: What a send usually takes of each total that it uses.
         due: How many sends each total should have had by now.
         requests: The recent ones, over a `span` of exposure up to the `last`, with so much `left`.
+        requests_left: How many more are expected.
     """
 
     gain: float = 0.0
@@ -195,6 +208,7 @@ class _Learned:
     span: float = 0.0
     last: float = -1.0
     left: float = 0.0
+    requests_left: float = 0.0
 
     def see(self, gain: float, uses: Uses) -> None:
         self.seen += 1

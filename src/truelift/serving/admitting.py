@@ -53,6 +53,10 @@ def admit(
 ) -> Admitted:
     """Decide, and count it in the `pacer` and the `person`."""
     _, planned, fitting = best(row, pacer, now)
+    if fitting and experiment.explore and pacer.until is not None:
+        # A row is open to exploration only so often that this takes at most half of what is left.
+        affordable = min(pacer.affords(option.uses) for option in fitting)
+        fitting = fitting if row.pick * 1024 % 1 < affordable / 2 / experiment.explore else []
     if cap:
         # Sends beyond the count of the person's own draw come only from an earlier experiment.
         spent = person.sent >= cap and person.sent > (

@@ -99,7 +99,10 @@ class Routes:
                 hidden = (
                     answer == self.health
                 )  # It needs no token, so it says nothing of the ledger's address.
-                content = {"send": False, "error": "The ledger cannot be reached." if hidden else str(error)}
+                content = {
+                    "send": False,
+                    "error": "The ledger cannot be reached." if hidden else shapes.for_a_client(error),
+                }
                 return Response(
                     orjson.dumps(content),
                     status,
@@ -184,6 +187,7 @@ class Routes:
             raise InputError(
                 f"'outcome' has {odd[0][:60]!r}, but the model's columns are {', '.join(names)}."
             )
+        shapes.check_outcome(outcome or {}, self.service.weighing.policy.model.layout.roles)
         await self.desk.in_turn(lambda: self.service.report(request_id, slot, spend, outcome))
         return {"recorded": True}
 

@@ -83,7 +83,8 @@ def _frame(entries: list[Entry], about: dict[str, Any]) -> pl.DataFrame:
         )
         shared = {"request_id": entry.request_id + (f" {entry.slot}" if entry.slot else "")}
         shared |= {name: details["row"].get(name) for name in about["ids"]} | chances
-        outcome = json.loads(entry.outcome or "{}")
+        paid = dict.fromkeys(about["paid_means"], 1) if entry.settled and entry.spend > entry.certain else {}
+        outcome = paid | json.loads(entry.outcome or "{}")
         log = shared | details["row"] | {about["treatment"]: answer["offer"] or about["control"] or None}
         log |= {name: outcome.get(name) for name in about["outcomes"] if name in outcome}
         plan = (

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import polars as pl
+
 import truelift
+from truelift.campaigns.roles import Roles
 from truelift.feedback import InputError
 from truelift.serving.weighing import Weighing
+from truelift.spelling import values
+from truelift.spelling.values import Reading
 from truelift.tables.sheets import name_key
 
 BODY_BYTES, BATCH_ROWS, FIELD_LENGTH, ID_LENGTH = 2**20, 1_000, 1_000, 200
@@ -52,6 +58,28 @@ def checked(row: object, needed: frozenset[str]) -> Mapping[str, object]:
                 "characters."
             )
     return row
+
+
+def check_outcome(outcome: Mapping[str, object], roles: Roles) -> None:
+    """Refuse a report that a fit could not read."""
+    for name, cell in outcome.items():
+        if cell in (0, 1, None) or (name == roles.outcome and roles.positive):
+            continue
+        column, binary = (
+            pl.Series(name, [str(cell)]),
+            name == roles.engagement or (name == roles.outcome and not roles.numeric),
+        )
+        if binary:
+            values.yes_or_no(column, "Give true or false.")
+        else:
+            values.numbers(column, Reading(decimal="."), "Give a number.")
+
+
+def for_a_client(error: InputError) -> str:
+    """Its message, without advice on the flags for files, which a client cannot give."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", error.args[0].replace("Give None", "Give null"))
+    kept = [text for text in sentences[1:] if not re.search("--(ignore|decimal|date-order)", text)]
+    return " ".join([sentences[0], *kept])
 
 
 def openapi(weighing: Weighing, *, with_token: bool) -> dict[str, Any]:

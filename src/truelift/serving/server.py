@@ -7,19 +7,22 @@ import gc
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import polars as pl
 
+from truelift.display import printable
 from truelift.events.clock import Clock, span_of
 from truelift.feedback import InputError, notice
 from truelift.files import PathLike
 from truelift.policy.budget import Budget
 from truelift.policy.live import load_policy
+from truelift.reporting.budgets import flags
 from truelift.spelling.values import Reading
 
 _LEAST_TOKEN = 16
@@ -100,6 +103,7 @@ def serve(
         )
     if len(profile) and until is None:
         raise InputError("--profile is for pacing. Give the campaign's end as --until.")
+    profile = [float(part) for part in profile]
     given = {
         f.name: value for f in fields(budget) if (value := getattr(budget, f.name)) not in (None, (), {})
     }
@@ -113,8 +117,11 @@ def serve(
     loaded = load_policy(policy)
     with _listening(host, port) as listener:
         service = Service(loaded, Ledger(str(ledger)), settings)
-        limits = ", ".join(f"{name} {abs(most):,.10g}" for name, most in service.weighing.limits.items())
-        notice(f"Listening on http://{host}:{listener.getsockname()[1]}. Limits: {limits or 'none'}.")
+        limits = flags(replace(service.weighing.budget, share=None, offers=())) or "none"
+        print(
+            f"Listening on http://{host}:{listener.getsockname()[1]}. Limits: {printable(limits)}",
+            file=sys.stderr,
+        )
         config = uvicorn.Config(Routes(service, policy, token).app(), **SERVER)
         # The server stops cleanly on these, and then raises them again, which must do nothing.
         stops = (

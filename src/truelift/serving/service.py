@@ -42,7 +42,7 @@ class Unknown(InputError):
 
 @dataclass(frozen=True)
 class Settings:
-    """How a policy is served. What is left out is as in the policy.
+    """How a policy is served. What is left out is as at the ledger's last start, or else as in the policy.
 
     Attributes:
         limits: Those of the fields of a `Budget` that replace the policy's own.
@@ -60,19 +60,33 @@ class Settings:
     lapse: float | None = None
     keep: float | None = None
 
-    def budget(self, own: Budget) -> Budget:
-        merged: dict[str, Any] = {
-            name: {**getattr(own, name), **self.limits.get(name, {})}
-            for name in ("cap", "eligible", "guardrail_limits")
+    def over(self, earlier: Mapping[str, Any]) -> Settings:
+        """With what was given at an `earlier` start, wherever these say nothing."""
+        given = {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and value != () and value != []
         }
-        merged |= {"exclude": [*own.exclude, *self.limits.get("exclude", ())], "overspend_risk": None}
-        return replace(own, **{**self.limits, **merged})
+        return Settings(**{**earlier, **given, "limits": _merged(earlier.get("limits", {}), self.limits)})
+
+    def budget(self, own: Budget) -> Budget:
+        return replace(Budget(**_merged(vars(own), self.limits)), overspend_risk=None)
+
+
+def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Some fields of a budget. A later limit replaces one of its kind and name, and exclusions add up."""
+    merged = {**earlier, **later}
+    for name in ("cap", "eligible", "guardrail_limits"):
+        merged[name] = {**earlier.get(name, {}), **later.get(name, {})}
+    return merged | {"exclude": [*dict.fromkeys([*earlier.get("exclude", ()), *later.get("exclude", ())])]}
 
 
 class Service:
     """Its methods take turns: each is one transaction of the ledger."""
 
     def __init__(self, policy: Policy, ledger: Ledger, settings: Settings) -> None:
+        ledger.open({"decisions": 0, "settings": {}, "swept": {}, "pacer": Pacer({}).to_dict()})
+        settings = settings.over(ledger.read(lambda state: state["settings"]))
         self.ledger, self.settings, own = ledger, settings, policy.rule.experiment
         holdout, explore = (
             getattr(own, name, 0.0) if (given := getattr(settings, name)) is None else given
@@ -86,15 +100,6 @@ class Service:
         self.drift = Drift(layout.encoder)
         policy.model.at(self._as_of)
         Pacer(self.weighing.limits, settings.until, profile=settings.profile)
-        ledger.open(
-            {
-                "decisions": 0,
-                "seed": seed,
-                "swept": {},
-                "pacer": Pacer({}).to_dict(),
-                "about": self._about(self.weighing),
-            }
-        )
         seed = ledger.change(self._take_over)
         self.weighing = replace(self.weighing, experiment=replace(experiment, seed=seed))
         self.weighing.warm_up()
@@ -109,6 +114,7 @@ class Service:
             "treatment": layout.roles.treatment,
             "ids": layout.roles.identifiers,
             "outcomes": layout.roles.observations[1:],
+            "paid_means": _implied_by_a_payout(weighing),
             "counted": weighing.totals[3 + len(weighing.valuation.offers) :]
             + ["sends to each person"] * bool(budget.per_user),
         }
@@ -132,7 +138,8 @@ class Service:
             prices=weighing.prices | learned,
         )
         state |= {"about": about, "pacer": pacer.to_dict()}
-        return state["seed"]
+        state["settings"] = vars(settings)
+        return state.setdefault("seed", weighing.experiment.seed)
 
     def _check_fits(self, ledger: dict[str, Any], ours: dict[str, Any]) -> None:
         if (ledger["offers"], ledger["ids"]) != (ours["offers"], ours["ids"]):
@@ -304,10 +311,20 @@ class Service:
                 }
                 for name, limit in pacer.limits.items()
             }
-            totals = {"sends": round(pacer.used.get("sends", 0)), "spend": pacer.used.get("spend", 0.0)}
+            totals = {
+                "sends": round(pacer.used.get("sends", 0)),
+                "spend": round(pacer.used.get("spend", 0.0), 9) + 0.0,
+            }
             return totals | {"decisions": state["decisions"], "limits": limits}
 
         return self.ledger.read(work)
+
+
+def _implied_by_a_payout(weighing: Weighing) -> list[str]:
+    """The columns that must be yes where an offer was paid for."""
+    roles, on_purchase = weighing.policy.model.layout.roles, weighing.valuation.incentive.needs_purchase
+    bought = on_purchase and not (roles.numeric or roles.positive or roles.revenue or roles.goal == "min")
+    return [*filter(None, [roles.engagement]), *[roles.outcome] * bought]
 
 
 def dumped(value: object) -> str:

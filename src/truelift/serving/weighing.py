@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from truelift.arrays import Array
+from truelift.campaigns.arms import arm_keys
 from truelift.encoding.features import Features
 from truelift.feedback import InputError
 from truelift.means import LATER, OUTCOME
@@ -21,6 +24,7 @@ from truelift.policy.live import Policy
 from truelift.policy.pacing import Uses
 from truelift.policy.valuation import Valuation
 from truelift.spelling.values import Reading
+from truelift.tables.sheets import name_key
 
 _PLAIN = Reading(decimal=".")
 _RULED_OUT = -1e30
@@ -69,11 +73,35 @@ class Weighing:
         own = self.policy.rule.valuation
         valuation = replace(own, budget=self.budget, prices=None)
         valuation.constraints.check()
+        self._check_groups()
         if unknown := self.budget.guardrail_limits.keys() - set(own.menu.guardrails):
             raise InputError(f"--limit names {min(unknown)!r}, which is no guardrail of this policy.")
         if self.budget.per_user and not self.policy.model.layout.roles.person:
             raise InputError("--per-user needs to know the users. Fit with --user or --id.")
         return valuation
+
+    @cached_property
+    def _own(self) -> Valuation:
+        """The policy's, with its prices, but with the least return that is served."""
+        own = self.policy.rule.valuation
+        return replace(own, budget=replace(own.budget, min_roi=self.budget.min_roi))
+
+    @cached_property
+    def _reads_rows_alike(self) -> bool:
+        own, served = self._own.budget, self.budget
+        return (own.columns, [*own.group_spend.items()]) == (served.columns, [*served.group_spend.items()])
+
+    def _check_groups(self) -> None:
+        """Refuse a group that is nearly, but not quite, a label that the model knows."""
+        for column in self.policy.model.layout.encoder.binned:
+            if column.levels and name_key(column.name) == name_key(self.budget.spend_by or ""):
+                known = arm_keys(pl.Series(column.levels)).to_list()
+                named = arm_keys(pl.Series([*self.budget.group_spend])).to_list()
+                for name in set(named).difference(known):
+                    if near := difflib.get_close_matches(name, set(known).difference(named), 1, 0.8):
+                        raise InputError(
+                            f"--spend names {name!r}, which the log never had. Did you mean {near[0]!r}?"
+                        )
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -129,16 +157,9 @@ class Weighing:
         rule, valuation, totals = self.policy.rule, self.valuation, self.totals
         x, prospects = scored(arrivals, places, self.policy.model, valuation)
         money, cutoff = valuation.money(prospects.means, prospects.amounts), rule.cutoff
-        same_rows = (
-            rule.valuation.budget.columns == self.budget.columns
-            and rule.valuation.budget.group_spend == self.budget.group_spend
-        )
-        sends = rule.valuation.candidates(
-            prospects if same_rows else constrained(prospects, arrivals, rule.valuation), rule.ranking, money
-        )
+        own_rows = prospects if self._reads_rows_alike else constrained(prospects, arrivals, self._own)
+        sends = self._own.candidates(own_rows, rule.ranking, money)
         worth = (sends.gain - cutoff.shadow_price * sends.spend - cutoff.threshold).clip(min=_RULED_OUT).T
-        if self.budget.min_roi is not None:
-            worth[money.profit < self.budget.min_roi * money.spend] = _RULED_OUT
         means, accounts = prospects.means, valuation.accounts
         figures = {
             "profit": money.profit,
