@@ -21,7 +21,7 @@ _CLEAR = 3.0  # The gain in log likelihood at which drift is believed.
 _LEAST_DECAY = 0.25
 # The log odds against a trend, a random walk and swings. Redemptions follow the seasons, and an effect may
 # not.
-_EFFECT_DOUBT, _PAYOUT_DOUBT = np.array([0.5, 1.5, 2.0]), np.array([1.0, -2.5, 0.5])
+_EFFECT_DOUBT, _PAYOUT_DOUBT = np.array([0.5, 1.5, 2.0]), np.array([1.0, -1.0, 1.0])
 _RECENT = 12  # Periods that say where the effect is heading.
 
 
