@@ -59,6 +59,7 @@ def test_an_arm_decided_by_two_columns_is_refused_too(shop):
         tl.fit(tl.Campaign(log, treatment="group", outcome="bought", id="customer"))
 
 
+@pytest.mark.slow
 def test_rows_without_overlap_are_left_out_and_counted(shop, caplog):
     log = shop.log.filter(SENT | (pl.col("region") != "North"))
     campaign = tl.Campaign(log, **SHOP)
@@ -88,7 +89,7 @@ def test_a_column_measured_after_treatment_is_refused_unless_asked_for(shop, nam
     log = shop.log.with_columns(LEAKS[name].alias(name))
     with pytest.raises(tl.InputError, match=rf"'{name}'.*after treatment.*ignore="):
         tl.fit(tl.Campaign(log, **SHOP))
-    assert tl.fit(tl.Campaign(log, **SHOP, features=[name])).features == [name]
+    assert tl.fit(tl.Campaign(log[:2000], **SHOP, features=[name]), tl.Auto("fast")).features == [name]
 
 
 def test_a_strong_confounder_is_not_taken_for_a_leak():

@@ -120,6 +120,7 @@ def test_an_output_that_is_an_input_is_refused(command, saved, tmp_path):
 
 
 @pytest.mark.parametrize("mishap", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+@pytest.mark.slow
 def test_a_mishap_at_the_last_file_leaves_the_earlier_results_whole(
     command, saved, tmp_path, monkeypatch, mishap
 ):

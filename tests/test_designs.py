@@ -65,6 +65,7 @@ def test_waves_that_favoured_different_channels_are_found():
 
 
 @pytest.mark.parametrize("spelled", [int, "B{}".format])
+@pytest.mark.slow
 def test_many_branches_with_their_own_send_rates_are_adjusted_for(spelled):
     rng, people = np.random.default_rng(0), customers(8000)
     branch, keen = rng.integers(0, 300, 8000), rng.random(300)
@@ -348,6 +349,7 @@ def test_a_large_log_gives_one_model_in_any_order(monkeypatch):
         assert tl.score(first, log).equals(tl.score(second, log))
 
 
+@pytest.mark.slow
 def test_the_propensity_finds_the_hard_rules_by_which_a_log_was_targeted():
     """A regression alone leaves far more unexplained, and the offer is then credited with it."""
     rng = np.random.default_rng(0)

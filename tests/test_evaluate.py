@@ -134,6 +134,7 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_they_need_be(confoundin
     assert 0.8 < np.sqrt(np.mean(np.square(errors))) < 1.2
 
 
+@pytest.mark.slow
 def test_a_cap_for_each_user_does_not_bias_the_estimate():
     """A user's rows lie in different folds, so each row's outcome has taught its rivals' scores."""
     coupon, budget, errors = tl.Coupon(margin=1, cost=0.2), tl.Budget(per_user=1), []

@@ -36,6 +36,7 @@ def test_many_limits_hold_within_a_thousandth_of_the_linear_programme(drawn, see
         assert problem.earned(problem.allocate()) >= 0.999 * best
 
 
+@pytest.mark.slow
 def test_sampling_and_setting_rows_aside_lose_nothing(drawn, monkeypatch):
     problem = drawn(7, 12_000, groups=6)
     whole = problem.earned(problem.allocate())

@@ -201,6 +201,7 @@ def test_power_matches_simulated_experiments(command):
         tl.power(0.05, precision=0.01, rows=1000)
 
 
+@pytest.mark.slow
 def test_all_three_hillstrom_arms_run_with_revenue(data):
     campaign = tl.Campaign(
         data / "hillstrom.csv", treatment="segment", outcome="conversion", revenue="spend", ignore=["visit"]

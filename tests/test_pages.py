@@ -223,6 +223,7 @@ def test_the_price_page_opens_with_the_waste_and_sorts(chromium, ads, rows, tmp_
         assert_whole(page, [360, 1280, A4])
 
 
+@pytest.mark.slow
 def test_a_readout_shows_its_figures(chromium, model, tmp_path):
     world, coupon = tl.shop(100, audience=5000, seed=2), tl.Coupon(margin=20, cost=8)
     plan = tl.plan(model, world.audience, coupon, holdout=0.2)

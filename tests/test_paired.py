@@ -60,6 +60,7 @@ def test_neither_row_order_nor_threads_nor_saving_change_it(ringed, monkeypatch,
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_the_regression_stays_where_features_matter_and_ids_do_not():
     rng = np.random.default_rng(0)
     log = simulate(Scenario(N, features=30, buy_rate=0.2)).log

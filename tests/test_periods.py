@@ -95,6 +95,7 @@ def test_a_steady_effect_is_pooled_and_its_proof_has_not_seen_the_latest_period(
     assert (result.plan.rows, result.plan.sent, result.plan["row"].min()) == (3000, 500, 9001)
 
 
+@pytest.mark.slow
 def test_an_offer_that_ran_only_in_the_busy_season_gets_no_credit_for_it():
     arms = [["none", "a"], ["none", "b", "b"], ["none", "a"], ["none", "a"]]
     campaign = tl.Campaign(weeks([0.2] * 4, 5000, seasons=[1, 3.5, 1, 1], arms=arms), **ROLES)
@@ -108,6 +109,7 @@ def test_an_offer_that_ran_only_in_the_busy_season_gets_no_credit_for_it():
     ] == ["week 7", "week 8"]
 
 
+@pytest.mark.slow
 def test_a_backtest_shows_the_week_in_which_the_effect_went(command, tmp_path):
     weeks([0.3, 0.3, 0.3, 0.0]).write_csv(tmp_path / "log.csv")
     roles = [word for role, column in ROLES.items() for word in (f"--{role}", column)]
@@ -136,6 +138,7 @@ def test_a_backtest_shows_the_week_in_which_the_effect_went(command, tmp_path):
 
 
 @pytest.mark.parametrize("pull_forward", [0.0, 1.0])
+@pytest.mark.slow
 def test_plans_and_promises_count_only_what_lasts(pull_forward):
     shop = WeeklyShop(30_000, seed=1, drift=0, pull_forward=pull_forward)
     shop.test(1)

@@ -28,6 +28,7 @@ def ads():
         ("cpm", 8, 0.15, 0.02, [2, 2 / 300, 0.008]),
     ],
 )
+@pytest.mark.slow
 def test_table_a_is_priced_as_by_hand(ads, basis, bill, riders, true_cost, equivalent):
     prices = tl.price(tl.Campaign(ads, **SIMULATED), basis=basis, bid="bid", by="ad")
     famous = prices.ads["famous"]

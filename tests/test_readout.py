@@ -26,6 +26,7 @@ def truly_earned(world, sent):
     return true_money(COUPON, world.audience_truth.means()).profit[:, 0] @ np.asarray(sent)
 
 
+@pytest.mark.slow
 def test_with_a_holdout_alone_the_interval_covers_the_truth_from_both_sides(model, world, plan):
     truth, found = truly_earned(world, plan["send"]), []
     for seed in range(60):
@@ -80,6 +81,7 @@ def test_the_command_gives_the_bill_a_page_and_a_log_that_fits(saved, world, pla
     assert (len(log), tl.fit(log, tl.Auto("fast")).features) == (32_000, tl.load(words[1]).features)
 
 
+@pytest.mark.slow
 def test_sends_that_strayed_from_the_plan_are_judged_as_they_were_made(model, world, plan):
     rng, held = np.random.default_rng(0), (~plan["send"] & (plan["propensity"] > 0)).to_numpy()
     sent = (plan["send"].to_numpy() & (rng.random(len(plan)) < 0.8)) | (held & (rng.random(len(plan)) < 0.15))

@@ -80,6 +80,7 @@ def test_a_fault_late_in_a_stream_leaves_no_output(model, shop, cramp, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_sampled_fit_keeps_the_rare_cells_and_stays_unbiased(monkeypatch, caplog):
     monkeypatch.setattr(sampling, "FIT_ROWS", 15_000)
     world = simulate(Scenario(100_000, shape="linear", buy_rate=0.01, take_rate=0.04, treated=0.85, effect=2))

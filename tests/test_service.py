@@ -13,7 +13,8 @@ from conftest import COUPON, SHOP, SIMULATED, covers, true_money
 import truelift as tl
 from truelift.datasets.simulator import Scenario, observe, simulate
 from truelift.serving.ledger import Ledger
-from truelift.serving.service import Request, Service, Settings
+from truelift.serving.service import Request, Service
+from truelift.serving.settings import Settings
 
 
 def ask(service, rows, first=0):
@@ -98,6 +99,7 @@ def test_real_spend_takes_the_place_of_expected_and_old_rows_are_forgotten(serve
     assert shop.audience["customer"][0].encode() not in (tmp_path / "ledger").read_bytes()
 
 
+@pytest.mark.slow
 def test_its_log_is_read_out_and_fitted(served, model, tmp_path):
     world = tl.shop(100, audience=8000, seed=3)
     service = served(tl.plan(model, world.audience, COUPON).freeze(), holdout=0.2, explore=0.1)
@@ -118,6 +120,7 @@ def test_its_log_is_read_out_and_fitted(served, model, tmp_path):
     assert tl.fit(campaign, tl.Auto("fast")).features == model.features
 
 
+@pytest.mark.slow
 def test_items_are_ranked_and_one_whose_budget_has_gone_gives_way(served):
     world = simulate(Scenario(6000, shape="ids", effect=2, buy_rate=0.2))
     model = tl.fit(tl.Campaign(world.log, **SIMULATED, user="user", item="item"), tl.Auto("fast"))

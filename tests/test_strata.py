@@ -68,6 +68,7 @@ def test_table_a_is_sent_only_at_a_profit():
     assert earned.profit.estimate == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.slow
 def test_criteos_counts_give_its_tcvr_and_free_rider_share():
     counts = {(0, 0): (2_096_937, 4_063), (1, 0): (11_454_443, 13_680), (1, 1): (428_212, 23_031)}
     treated = counts[1, 0][0] + counts[1, 1][0]

@@ -13,13 +13,15 @@ from .evaluation.moments import Estimate as Estimate
 from .evaluation.power import Power as Power, power as power
 from .evaluation.profit import Evaluation as Evaluation, evaluate as evaluate
 from .events.features import features as features
-from .events.preparing import Prepared as Prepared, prepare as prepare
+from .events.prepared import Prepared as Prepared
+from .events.preparing import prepare as prepare
 from .explanation.drivers import Driver as Driver
 from .explanation.explaining import Explanation as Explanation, explain as explain
 from .feedback import InputError as InputError
 from .job import Result as Result, run as run
 from .loop.backtesting import Backtest as Backtest, backtest as backtest
-from .loop.readout import Readout as Readout, readout as readout
+from .loop.readout import readout as readout
+from .loop.totals import Readout as Readout
 from .models.auto import Auto as Auto
 from .models.estimators import (
     CFDR as CFDR,

@@ -159,7 +159,7 @@ def report(
     currency: f.Currency = "",
     detail: f.Detail = False,
 ) -> None:
-    """One HTML page for a marketing lead."""
+    """One HTML page for whoever approves the money."""
     refuse_overwrite([out], [judged.model, judged.log])
     page = tl.report(*judged.parsed(), currency=currency, seed=judged.seed)
     page.save(out)

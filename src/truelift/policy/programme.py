@@ -12,8 +12,9 @@ from truelift.encoding.rows import PERSON
 from truelift.feedback import InputError, counted
 from truelift.policy.allocation import Cutoff
 from truelift.policy.constraints import CAPS, REACH, SENDS, SPEND, Name
-from truelift.policy.dual import Dual, Point, Scale, choices, floors, leads
+from truelift.policy.dual import Dual, Scale
 from truelift.policy.prices import Demands, Prices, tags_of
+from truelift.policy.softmax import Point, choices, floors, leads
 from truelift.tables.shards import ROW, Shards
 
 _JITTER = 1e-5  # Of a typical gain.

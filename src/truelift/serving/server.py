@@ -86,7 +86,8 @@ def serve(
 
         from truelift.serving.app import Routes, is_loopback
         from truelift.serving.ledger import Ledger
-        from truelift.serving.service import Service, Settings
+        from truelift.serving.service import Service
+        from truelift.serving.settings import Settings
     except ImportError:
         raise InputError("The service needs its web server. Run: pip install 'truelift[serve]'") from None
 
