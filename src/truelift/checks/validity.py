@@ -59,7 +59,7 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
             "treatment. If it is the order's value, give it as --revenue. If it was known beforehand, "
             "name it in --features."
         )
-    elif later := leaks.changed_by_use(suspects, rows, engagement):
+    elif later := _changed_by_use(log, suspects, engagement):
         reasons.append(
             f"{_names(later)} differs between the arms according to who used the offer, like a count or a "
             "balance that includes this campaign, and so looks measured after treatment. Give its value "
@@ -89,6 +89,28 @@ def check_features(log: EncodedLog, survey: Survey | None = None) -> None:
     if reasons:
         fix = leave_out(roles, [column.name for column, _ in (*deciders, *later)])
         raise InputError(f"{' '.join(reasons)} If it was recorded after the send, {fix}.")
+
+
+def _changed_by_use(log: EncodedLog, suspects: list[Binned], engagement: bool) -> list[Binned]:
+    """Targeting by uplift, pooled over periods, can look like that. So it must show in the earlier periods
+    too.
+
+    Where each row's chance is stated, the check of that finds any column which the send has moved.
+    """
+    rows = log.adjusted_rows
+    if log.campaign.roles.propensity_columns:
+        return []
+    found = leaks.changed_by_use(suspects, rows, engagement)
+    if not found or len(log.periods) == 1:
+        return found
+    early = log.periods.of_rows(rows) <= (len(log.periods) - 1) // 3
+    names = [
+        column.name
+        for column, _ in leaks.changed_by_use(
+            [(c, bins[early]) for c, bins in found], rows[early], engagement
+        )
+    ]
+    return [pair for pair in found if pair[0].name in names]
 
 
 def leave_out(roles: Roles, names: Sequence[str]) -> str:

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from truelift.arrays import Array
 from truelift.campaigns.campaign import Campaign
 from truelift.campaigns.roles import Roles
 from truelift.display import Block, Form, Shown, figure, percent
@@ -291,14 +292,7 @@ def _of_the_plan(evaluator: Evaluator, contest: Contest, moments: Moments) -> di
     metrics = "profit", *AT_NEIGHBOURS * evaluator.valuation.menu.untested
     profits = [moments.gain(Score(metric, PLAN), steps["profit"], learned) for metric in metrics]
     profit = Estimate(profits[0].estimate, min(p.low for p in profits), max(p.high for p in profits))
-    if Score(AFTERWARD, PLAN) in moments.names:  # A loss that is not proven still lowers the low end.
-        profit = replace(profit, low=profit.low + min(0.0, moments.mean(Score(AFTERWARD, PLAN)).estimate))
-    if outlook := evaluator.log.outlook:
-        gross = contest.mix.of(evaluator.offer, evaluator.sample.expected.gross)
-        allowed = outlook.allowed_for(
-            Range(*vars(profit).values()), float(np.average(gross, weights=evaluator.log.sample.people))
-        )
-        profit = Estimate(*allowed)
+    profit = _looking_ahead(profit, evaluator, contest.mix, moments)
     return {
         "plan": Outcome.read(moments, PLAN, steps, everyone).with_metrics(profit=profit),
         "baselines": contest.baselines(moments, steps["profit"]),
@@ -307,3 +301,27 @@ def _of_the_plan(evaluator: Evaluator, contest: Contest, moments: Moments) -> di
         "evaluator": evaluator,
         "mix": contest.mix,
     }
+
+
+def _looking_ahead(profit: Estimate, evaluator: Evaluator, mix: Mix, moments: Moments) -> Estimate:
+    """With what the held-out rows cannot show: the time after their window, and the next period."""
+    log, sample = evaluator.log, evaluator.sample
+    lasting = log.model.folds[0].lasting
+    if not (lasting or log.outlook):
+        return profit
+
+    def expected(by_offer: Array) -> float:
+        return float(np.average(mix.of(evaluator.offer, by_offer), weights=log.sample.people))
+
+    found, gross = Range(*vars(profit).values()), expected(sample.expected.gross)
+    if lasting and not log.assignment.periods.followed.any():
+        accounts, means = evaluator.valuation.accounts, sample.prospects.means
+        lost = (
+            expected(accounts.later(means, accounts.earned_on(means), sample.prospects.amounts))
+            if log.model.fades
+            else 0
+        )
+        found = lasting.allowed_for(found, gross - lost, 1 - evaluator.share_passed_over)
+    elif Score(AFTERWARD, PLAN) in moments.names:  # A loss that is not proven still lowers the low end.
+        found = found._replace(low=found.low + min(0.0, moments.mean(Score(AFTERWARD, PLAN)).estimate))
+    return Estimate(*(log.outlook.allowed_for(found, gross) if log.outlook else found))
