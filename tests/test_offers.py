@@ -76,6 +76,12 @@ def test_a_money_budget_is_used_up_and_evaluated_alike(model, campaign, shop):
     assert covers(tl.evaluate(model, campaign, COUPON, tl.Budget(spend=1800)).spend * 12_000, 1800)
 
 
+def test_a_few_sends_may_cost_nothing_and_many_will_not(model, shop):
+    few, many = (tl.plan(model, shop.audience, COUPON, tl.Budget(count=count)) for count in (3, 2_000))
+    assert few.spend_range[0] == 0 < few.spend < few.spend_range[1]
+    assert 0.7 * many.spend < many.spend_range[0] < many.spend
+
+
 @pytest.mark.slow
 def test_the_spend_range_and_the_risk_of_overspending_are_honest():
     coupon, errors, overspent = tl.Coupon(margin=1, cost=0.2), [], []

@@ -305,6 +305,9 @@ def _repeats_a_person(frame: pl.DataFrame) -> bool:
 
 def _likely_range(bill: Bill, spend: float) -> tuple[float, float]:
     """The bill is of a sample's plan, so it gives the range in proportion, unless spend is a difference."""
-    scale = spend / bill.mean if bill.certain >= 0 and bill.mean else 1.0
-    low, high = (spend + scale * (bill.quantile(level) - bill.mean) for level in (0.025, 0.975))
-    return min(low, spend), max(high, spend)
+    ends = bill.quantile(0.025), bill.quantile(0.975)
+    if bill.certain >= 0 and bill.mean:
+        low, high = (spend * end / bill.mean for end in ends)
+    else:
+        low, high = (spend + end - bill.mean for end in ends)
+    return float(min(low, spend)), float(max(high, spend))

@@ -51,10 +51,15 @@ class Bill:
         return self.certain + self.payouts
 
     def quantile(self, level: float) -> float:
-        """Payouts are a count of events at a rate that is itself estimated, so they are near to gamma."""
+        """Payouts are a count of events at a rate that is itself estimated, so they are near to gamma.
+
+        Where few are expected there may be none, for which a gamma does not allow.
+        """
         if min(self.payouts, self.variance) <= 0:
             return self.mean
         shape = self.payouts**2 / self.variance
+        if level < min(math.exp(-shape), 0.5):
+            return self.certain
         return self.certain + float(gammaincinv(shape, level)) * self.payouts / shape
 
 
