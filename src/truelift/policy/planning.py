@@ -307,7 +307,7 @@ def _likely_range(bill: Bill, spend: float) -> tuple[float, float]:
     """The bill is of a sample's plan, so it gives the range in proportion, unless spend is a difference."""
     ends = bill.quantile(0.025), bill.quantile(0.975)
     if bill.certain >= 0 and bill.mean:
-        low, high = (spend * end / bill.mean for end in ends)
+        low, high = (spend * (end / bill.mean) for end in ends)
     else:
-        low, high = (spend + end - bill.mean for end in ends)
+        low, high = (spend + (end - bill.mean) for end in ends)
     return float(min(low, spend)), float(max(high, spend))
